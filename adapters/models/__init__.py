@@ -1,0 +1,1 @@
+"""Model providers: one file for each wire format."""

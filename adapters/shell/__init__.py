@@ -1,0 +1,1 @@
+"""Shells, and the sandboxes around them."""

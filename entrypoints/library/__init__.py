@@ -1,0 +1,1 @@
+"""Run an AGENT.md as a live agent."""

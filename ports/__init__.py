@@ -1,0 +1,1 @@
+"""Small protocols, and the plain values that cross them."""

@@ -1,0 +1,129 @@
+"""A session's log. It is only ever appended to, and all else is derived from it.
+
+A position is an entry's index in its log. A turn is known by the position of its Prompt.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from mdagent.ports.messages import ReplyPart, UserPart
+from mdagent.ports.model import NO_USAGE, Effort, ToolSpec, Usage
+from mdagent.ports.tools import Output, ToolKind
+
+Mode: TypeAlias = Literal["build", "fast", "plan", "ask"]
+Ending: TypeAlias = Literal["completed", "cancelled", "max_turns", "max_tokens", "refusal", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What a resumed session keeps. The latest one counts."""
+
+    cwd: str = ""
+    directories: tuple[str, ...] = ()
+    agent: str | None = None  # the path of its AGENT.md; None for the built-in one
+    model: str = ""
+    mode: Mode = "build"
+    effort: Effort | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prefix:
+    """The start of every request from here on."""
+
+    system: str
+    tools: tuple[ToolSpec, ...]
+    basis: str  # a digest of what the prefix must follow: the agent, the workspace and the tools' names
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    parts: tuple[UserPart, ...]
+    context: str = ""  # what the runtime adds for the model: the date, the mode, recalled memory
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    parts: tuple[ReplyPart, ...]
+    model: str
+    binding: str  # names the model and the prefix that its reasoning belongs to
+    usage: Usage = NO_USAGE
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """A call that may change things is about to run."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    call_id: str
+    output: Output
+    is_error: bool = False
+    kind: ToolKind = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """The runtime's own words to the model, within a turn."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    reason: Ending
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """Stands in for all that comes before `kept_from`, except the prompt of the turn that it cuts."""
+
+    text: str
+    kept_from: int
+    clip: int | None = None  # to fit at all, each result before this entry is cut to so many characters
+
+
+@dataclass(frozen=True, slots=True)
+class Undone:
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
+class Learned:
+    """What a refusal taught about a model: a feature to leave out, or the `value` of its `window` or `cap`."""
+
+    model: str
+    feature: str
+    value: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Allowed:
+    """The user said "always"."""
+
+    rule: str
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """Usage with no reply in this log: a summary's, or a delegate's."""
+
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A finished turn in short, for recall."""
+
+    turn: int
+    text: str
+    embedder: str = ""
+    vector: bytes = b""  # float32
+
+
+Entry: TypeAlias = (
+    Setup | Prefix | Prompt | Reply | Started | Result | Remark | Ended | Summary | Undone | Learned | Allowed | Spent
+    | Note
+)  # fmt: skip
