@@ -1,0 +1,150 @@
+"""The frozen handle: an agent's fields, validated, under the names that AIP-42 gives them."""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, Field, PrivateAttr
+
+from mdagent.domain.manifest.grants import Policy
+from mdagent.domain.manifest.parts import (
+    ActionRef,
+    Actions,
+    Identity,
+    McpRef,
+    Memory,
+    ModelRef,
+    Publish,
+    Skill,
+    SkillHeader,
+)
+from mdagent.domain.manifest.persona import Persona
+from mdagent.domain.manifest.values import EMPTY, NUMBER, Data, Frozen, Prose, Ref, read_by, read_first
+
+__all__ = [
+    "ActionRef",
+    "AgentHandle",
+    "LoadedAgent",
+    "McpRef",
+    "Memory",
+    "ModelRef",
+    "Persona",
+    "Policy",
+    "Ref",
+    "Skill",
+]
+
+_EVENT_ALIASES = {"each-write": "write", "per-turn": "turn-end", "per-conversation": "conversation-end"}
+
+
+class LoadedAgent(NamedTuple):
+    handle: "AgentHandle"
+    body: str
+
+
+def _inline_or_ref(kind: type, from_inline: Callable[[Mapping[str, Any]], object]) -> Callable[[object], object]:
+    def read(value: object) -> object:
+        if isinstance(value, kind):
+            return value
+        ref = Ref.model_validate(value)
+        if ref.inline is not None and (ref.ref or ref.file):
+            raise ValueError("`inline` cannot go with `ref` or `file`. Keep one of them")
+        return ref if ref.inline is None else from_inline(ref.inline)
+
+    return read
+
+
+def _inline_skill(inline: Mapping[str, Any]) -> Skill:
+    header = SkillHeader.model_validate({"name": inline.get("id"), **inline})
+    return Skill(header.name, header.description, (header.body or header.instructions or header.description).strip())
+
+
+def _inline_agent(inline: Mapping[str, Any]) -> LoadedAgent:
+    fields = {"schema": "agent/v1", **inline}
+    body = fields.pop("body", "")
+    if not isinstance(body, str):
+        raise ValueError("its `body` should be text")
+    return LoadedAgent(AgentHandle.model_validate(fields), body)
+
+
+def _tool(value: object) -> Ref | McpRef:
+    is_server = isinstance(value, McpRef) or (isinstance(value, Mapping) and ("kind" in value or "server" in value))
+    return McpRef.model_validate(value) if is_server else Ref.model_validate(value)
+
+
+def _listed(actions: object) -> object:
+    if isinstance(actions, str):
+        return [name.strip() for name in actions.split(",")]
+    return [actions] if isinstance(actions, Mapping | ActionRef) else actions
+
+
+def _by_standard_event(hooks: Mapping[str, tuple[ActionRef, ...]]) -> Mapping[str, tuple[ActionRef, ...]]:
+    merged: dict[str, tuple[ActionRef, ...]] = {}
+    for written, actions in hooks.items():
+        event = _EVENT_ALIASES.get(written, written)
+        merged[event] = merged.get(event, ()) + actions
+    return MappingProxyType(merged)
+
+
+_Ref = Annotated[Ref, read_by(Ref.model_validate)]
+_Agent = Annotated[Ref | LoadedAgent, read_by(_inline_or_ref(LoadedAgent, _inline_agent))]
+_Hooks = Annotated[tuple[Annotated[ActionRef, read_by(ActionRef.model_validate)], ...], read_first(_listed)]
+_Score = Annotated[float, Field(ge=0, le=10), NUMBER]
+
+
+class AgentHandle(Frozen):
+    """A `Ref` left in `persona`, `policy`, `skills` or `delegates_to` is unresolved, as is anything in `extends`.
+
+    The four required fields have blanks for defaults because a child may inherit them; see `missing`.
+    """
+
+    schema_: Literal["agent/v1"] = Field("agent/v1", alias="schema")
+    id: str = Field("", min_length=2, max_length=80, pattern=r"^[a-z0-9@][a-z0-9.@/_-]*$")
+    description: str = Field("", min_length=1, max_length=2000)
+    version: str = Field("1.0.0", pattern=r"^\d+\.\d+\.\d+(?:[-+][A-Za-z0-9_.-]+)?$")
+    extends: _Agent | None = None
+    model: ModelRef = Field(default_factory=ModelRef.model_construct)
+    identity: Annotated[Ref, read_by(Identity.model_validate)] | None = None
+    persona: Annotated[Ref | Persona, read_by(_inline_or_ref(Persona, Persona.model_validate))] | None = None
+    runner: _Ref | None = None
+    # An empty `tools:` means none, and not a parent's.
+    tools: Annotated[
+        tuple[Annotated[Ref | McpRef, read_by(_tool)], ...], read_first(lambda tools: () if tools is None else tools)
+    ] = ()
+    actions: Annotated[Actions, read_by(Actions.model_validate)] = Field(default_factory=Actions.model_construct)
+    skills: tuple[Annotated[Ref | Skill, read_by(_inline_or_ref(Skill, _inline_skill))], ...] = ()
+    workflows: tuple[_Ref, ...] = ()
+    routines: tuple[_Ref, ...] = ()
+    delegates_to: tuple[_Agent, ...] = ()
+    memory: Annotated[Memory, read_by(Memory.model_validate)] = Field(default_factory=Memory.model_construct)
+    governance: _Ref | None = None
+    policy: Annotated[Ref | Policy, read_by(_inline_or_ref(Policy, Policy.model_validate))] | None = None
+    traits: Annotated[Mapping[str, _Score], AfterValidator(MappingProxyType)] = Field(default_factory=lambda: EMPTY)
+    autonomy: Annotated[int, Field(ge=0, le=10), NUMBER] = 5
+    boundaries: Prose = ()
+    on: Annotated[Mapping[str, _Hooks], AfterValidator(_by_standard_event)] = Field(default_factory=lambda: EMPTY)
+    publish: Annotated[Publish, read_by(Publish.model_validate)] = Field(default_factory=Publish.model_construct)
+    tags: tuple[str, ...] = ()
+    metadata: Data = Field(default_factory=lambda: EMPTY)
+
+    _source: str | None = PrivateAttr(None)
+
+    @property
+    def name(self) -> str:
+        """The id without its @owner/."""
+        return (self.id.partition("/")[2] or self.id) if self.id.startswith("@") else self.id
+
+    @property
+    def source(self) -> str | None:
+        """The path of the file that it was read from."""
+        return self._source
+
+    @property
+    def origin(self) -> str:
+        """What an error about this agent starts with."""
+        return self._source or f"agent '{self.id}'"
+
+    def read_from(self, source: str | None) -> "AgentHandle":
+        copy = self.model_copy()
+        copy._source = source
+        return copy
