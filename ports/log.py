@@ -32,13 +32,17 @@ class Prefix:
 
     system: str
     tools: tuple[ToolSpec, ...]
-    basis: str  # a digest of what the prefix must follow: the agent, the workspace and the tools' names
+    basis: str  # a digest of what the system prompt may not outlive: the agent, its hard rules and the workspace
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """The user's words, and what the runtime tells the model along with them."""
+
     parts: tuple[UserPart, ...]
-    context: str = ""  # what the runtime adds for the model: the date, the mode, recalled memory
+    context: str = ""  # for this turn: linked files, recalled memory
+    standing: str = ""  # the date and the mode; sent only where it differs from the turn before
+    instructions: str = ""  # the whole system prompt anew, if its files were edited since the last turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +82,11 @@ class Ended:
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """Stands in for all that comes before `kept_from`, except the prompt of the turn that it cuts."""
+    """Stands in for all that comes before `kept_from`."""
 
     text: str
     kept_from: int
+    task: int | None = None  # the turn that it cuts, whose prompt is kept word for word
     clip: int | None = None  # to fit at all, each result before this entry is cut to so many characters
 
 

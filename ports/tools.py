@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
 
@@ -99,6 +99,7 @@ class Tool:
     read_only: bool = False  # changes nothing, so it can run beside others
     begins: bool = False  # calls `begin` itself before it acts; for other tools the domain does
     actions: tuple[str, ...] = ()  # the AIP-39 actions that it implements
+    secrets: Callable[[], Collection[str]] = tuple  # values to mask in all that it shows
 
 
 class Buffers(Protocol):
