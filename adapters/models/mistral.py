@@ -1,0 +1,71 @@
+"""Mistral's API: Chat Completions with stricter rules, by its own SDK."""
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from mdagent.adapters.models.chat import write_conversation
+from mdagent.adapters.models.chat_reader import ChatReader
+from mdagent.adapters.models.wire import Draft, Send, Wire
+
+if TYPE_CHECKING:
+    import httpx2
+
+_body: ContextVar[bytes] = ContextVar("body")
+
+
+def _connect(url: str, transport: "httpx2.AsyncBaseTransport") -> Send:
+    import httpx2
+    from mistralai.client import Mistral
+    from mistralai.client.errors import MistralError
+    from mistralai.client.utils.logger import NoOpLogger
+
+    class Client(httpx2.AsyncClient):
+        """The SDK has no low-level call, and its typed one would block the loop on a long conversation.
+
+        So it is asked for an empty request, and gets ours from the HTTP client that it lets us supply.
+        """
+
+        def build_request(self, method: str, url: httpx2.URL | str, **_: Any) -> httpx2.Request:
+            return httpx2.Request(method, url, content=_body.get())
+
+        async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+            response = await super().send(request, **options)
+            # On this header the SDK reads the body as JSON, which fails for a stream.
+            response.headers.pop("x-model-deprecation-timestamp", None)
+            return response
+
+    sdk = Mistral(
+        api_key="unused",  # the transport holds the real key
+        server_url=url.removesuffix("/v1"),
+        async_client=Client(transport=transport),
+        client=httpx2.Client(transport=httpx2.BaseTransport()),  # never used; the default would load certificates
+        retry_config=None,
+        debug_logger=NoOpLogger(),
+    )
+    chat = sdk.chat
+
+    async def send(path: str, body: bytes) -> httpx2.Response:
+        token = _body.set(body)
+        try:
+            if path == MISTRAL.path:
+                return (await chat.stream_async(model="", messages=[])).response
+            vectors = await sdk.embeddings.create_async(model="", inputs=[])
+            return httpx2.Response(200, content=vectors.model_dump_json())
+        except MistralError as error:
+            return error.raw_response
+        finally:
+            _body.reset(token)
+
+    return send
+
+
+def _write(draft: Draft) -> None:
+    write_conversation(draft)
+    draft.offer_cache_key()
+    draft.offer_cap("max_tokens", draft.request.max_tokens)
+    if draft.request.effort and draft.use("effort"):
+        # The only two levels that all of Mistral's reasoning models take.
+        draft.body["reasoning_effort"] = "none" if draft.request.effort in ("off", "low") else "high"
+
+
+MISTRAL = Wire("mistral", "/chat/completions", _connect, _write, ChatReader)
