@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from types import MappingProxyType
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from mdagent.domain.manifest.parts import Identity
 from mdagent.domain.manifest.values import EMPTY, NUMBER, Data, Frozen, Text
@@ -44,7 +45,7 @@ class Policy(Frozen):
     version: str | None = None
     default: Literal["allow", "deny"] = "deny"
     grants: tuple[Grant, ...] = ()
-    defaults: Data = Field(default_factory=lambda: EMPTY)
+    defaults: Annotated[Mapping[str, Data], AfterValidator(MappingProxyType)] = Field(default_factory=lambda: EMPTY)
     limits: tuple[Clause, ...] = ()
     requirements: tuple[Clause, ...] = ()
     metadata: Data | None = None

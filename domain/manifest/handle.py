@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, PrivateAttr
+from pydantic_core import SchemaValidator, core_schema
 
 from mdagent.domain.manifest.grants import Policy
 from mdagent.domain.manifest.parts import (
@@ -16,7 +17,6 @@ from mdagent.domain.manifest.parts import (
     ModelRef,
     Publish,
     Skill,
-    SkillHeader,
 )
 from mdagent.domain.manifest.persona import Persona
 from mdagent.domain.manifest.values import EMPTY, NUMBER, Data, Frozen, Prose, Ref, read_by, read_first
@@ -49,13 +49,20 @@ def _inline_or_ref(kind: type, from_inline: Callable[[Mapping[str, Any]], object
         ref = Ref.model_validate(value)
         if ref.inline is not None and (ref.ref or ref.file):
             raise ValueError("`inline` cannot go with `ref` or `file`. Keep one of them")
-        return ref if ref.inline is None else from_inline(ref.inline)
+        if ref.inline is None:
+            return ref
+        # Read under its own key, so that an error in it gets its true location.
+        keyed = core_schema.dict_schema(values_schema=core_schema.no_info_plain_validator_function(from_inline))
+        written = value["inline"] if isinstance(value, Mapping) else ref.inline
+        return SchemaValidator(keyed).validate_python({"inline": written})["inline"]
 
     return read
 
 
 def _inline_skill(inline: Mapping[str, Any]) -> Skill:
-    header = SkillHeader.model_validate({"name": inline.get("id"), **inline})
+    from mdagent.domain.manifest.skill import InlineSkill
+
+    header = InlineSkill.model_validate({"name": inline.get("id"), **inline})
     return Skill(header.name, header.description, (header.body or header.instructions or header.description).strip())
 
 
@@ -95,13 +102,21 @@ _Score = Annotated[float, Field(ge=0, le=10), NUMBER]
 class AgentHandle(Frozen):
     """A `Ref` left in `persona`, `policy`, `skills` or `delegates_to` is unresolved, as is anything in `extends`.
 
-    The four required fields have blanks for defaults because a child may inherit them; see `missing`.
+    The four required fields have blanks for defaults because a child may inherit them; `require_complete` checks them.
     """
 
     schema_: Literal["agent/v1"] = Field("agent/v1", alias="schema")
-    id: str = Field("", min_length=2, max_length=80, pattern=r"^[a-z0-9@][a-z0-9.@/_-]*$")
+    id: str = Field(
+        "",
+        min_length=2,
+        max_length=80,
+        pattern=r"^[a-z0-9@][a-z0-9.@/_-]*$",
+        description="Use lowercase letters, digits, dashes and dots, with an optional @owner/ in front",
+    )
     description: str = Field("", min_length=1, max_length=2000)
-    version: str = Field("1.0.0", pattern=r"^\d+\.\d+\.\d+(?:[-+][A-Za-z0-9_.-]+)?$")
+    version: str = Field(
+        "1.0.0", pattern=r"^\d+\.\d+\.\d+(?:[-+][A-Za-z0-9_.-]+)?$", description="Write three numbers, such as 1.0.0"
+    )
     extends: _Agent | None = None
     model: ModelRef = Field(default_factory=ModelRef.model_construct)
     identity: Annotated[Ref, read_by(Identity.model_validate)] | None = None

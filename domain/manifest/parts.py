@@ -102,17 +102,6 @@ class Identity(Ref):
     model_config = ConfigDict(extra="allow")
 
 
-class SkillHeader(Frozen):
-    """Other keys are let through, as skills are shared between runtimes and none of those keys is a restriction."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    name: Annotated[str, Field(max_length=64, pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")]
-    description: Annotated[str, Field(min_length=1, max_length=1024)]
-    body: str = ""  # of an inline skill
-    instructions: str = ""  # another name for it
-
-
 def _no_files(file: str) -> str:
     raise ToolError(f"This skill has no files, so no '{file}'. Load it without `file`.")
 
