@@ -3,10 +3,12 @@
 import asyncio
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
+import anyio
 import httpx2
 
 TIMEOUTS = {"connect": 15}  # every later wait is under the stall deadline
@@ -32,6 +34,7 @@ class Connections(httpx2.AsyncBaseTransport):
         self._proxy = _proxy(target)
         self._loops: dict[asyncio.AbstractEventLoop, tuple[_Lines, AsyncGenerator[None, None]]] = {}
         self._new_line()  # imports the HTTP stack, and refuses a bad proxy, before any request
+        _load_backend()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         # The SDKs add headers from the process's environment, whichever provider they are pointed at.
@@ -93,6 +96,13 @@ class _Borrowed(httpx2.AsyncByteStream):
     async def aclose(self) -> None:
         await self._stream.aclose()
         await self._release()
+
+
+@cache
+def _load_backend() -> None:
+    """The HTTP stack would import its asyncio backend during the first request, on the event loop."""
+    with suppress(RuntimeError):  # called from an event loop, where there is nothing to gain
+        anyio.run(anyio.sleep, 0)
 
 
 @cache

@@ -22,14 +22,11 @@ def _connect(url: str, transport: "httpx2.AsyncBaseTransport") -> Send:
     class Client(httpx2.AsyncClient):
         """The SDK has no low-level call, and its typed one would block the loop on a long conversation.
 
-        So it is asked for an empty request, and gets ours from the HTTP client that it lets us supply.
+        So it is asked for an empty request, and the HTTP client that it lets us supply puts the real body in.
         """
 
-        def build_request(self, method: str, url: httpx2.URL | str, **_: Any) -> httpx2.Request:
-            return httpx2.Request(method, url, content=_body.get())
-
         async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-            response = await super().send(request, **options)
+            response = await super().send(httpx2.Request(request.method, request.url, content=_body.get()), **options)
             # On this header the SDK reads the body as JSON, which fails for a stream.
             response.headers.pop("x-model-deprecation-timestamp", None)
             return response
