@@ -26,8 +26,8 @@ _SETTING_NAME = (  # about a secret, and not one
 )
 _URL_PASSWORD = r"://[^\s/:@]*:([^\s/]+)@|://(\w{20,})@"
 _ORDINARY = (
-    r"[A-Z]?[a-z]{1,11}|[A-Z]{1,11}|[\d.]{1,11}[a-z]{0,2}|(.)\1*|<.*>|\$\{.*\}|\$[A-Z_]+"
-    r"|(~|\.\.?)/\S*|(unix:(//)?)?(/[a-z_.][\w.-]*){2,}/?"
+    r"(?!.*(?i:secret|pass))([A-Z]?[a-z]{1,11}|[A-Z]{1,11})|[\d.]{1,11}[a-z]{0,2}|(.)\1*|<.*>|\$\{.*\}|\$[A-Z_]+"
+    r"|(~|\.\.?)/\S*|(unix:(//)?)?/([a-z_.]{3,}|Users)/\S*"
     r"|(?i:(your|my|the|a|an|api|app|db|dev|development|test|testing|local|default|example|dummy|fake|change|replace"
     r"|me|this|here|goes|not|needed|set|secret|key|token|password|postgres|mysql|redis|minio|admin|root|user|123"
     r"|[-_. ]){1,12})"

@@ -118,7 +118,7 @@ class Watch:
                 notes.append(f"{path} was changed and could not be put back ({error.strerror}). Tell the user now.")
         if changed := [path for path in restorer.changed if path not in restorer.lost]:
             names = ", ".join(changed[:8]) + (f" and {len(changed) - 8} more" if len(changed) > 8 else "")
-            kept = f" The rejected version is kept in {restorer.aside}." if restorer.aside else ""
+            kept = f" The rejected version is kept in {', '.join(sorted(restorer.kept))}." if restorer.kept else ""
             notes.append(f"Put back, as only an unsandboxed command may change them: {names}.{kept}")
         return notes + [
             f"{path} was deleted, and its history cannot be put back. Tell the user." for path in restorer.lost

@@ -9,13 +9,15 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import SourceFileLoader
 
 from mdagent.adapters.shell.policy import Launch
 
 _BOOT = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))  # mdagent's command supervisor"
-_START_SECONDS, _STOP_SECONDS, _IDLE_SECONDS = 60, 5, 0.2
+_START_SECONDS, _STOP_SECONDS = 60, 5
+_NEWEST_IDLE_SECONDS, _IDLE_SECONDS = 10, 0.2
 
 
 @cache
@@ -135,41 +137,46 @@ class Runner:
             self._process.wait()
 
 
+@dataclass(slots=True)
+class _Spare:
+    key: object
+    runner: Runner
+    expiry: asyncio.TimerHandle
+
+
 class Spares:
     """Idle supervisors, at most one for each owner. Each holds a few megabytes, so only the newest stays for long."""
 
     def __init__(self) -> None:
-        self._idle: dict[object, tuple[object, Runner]] = {}
+        self._idle: dict[object, _Spare] = {}
+        self._newest: object = None
         self._closing: dict[asyncio.Task[None], object] = {}
-        self._timer: asyncio.TimerHandle | None = None
 
     def take(self, owner: object, key: object) -> Runner | None:
         """The owner's supervisor, if it was started for the same key."""
-        if owner in self._idle and self._idle[owner][0] == key and self._idle[owner][1].alive:
-            return self._idle.pop(owner)[1]
+        spare = self._idle.get(owner)
+        if spare and spare.key == key and spare.runner.alive:
+            self._idle.pop(owner).expiry.cancel()
+            return spare.runner
         self._retire(owner)
         return None
 
     def keep(self, owner: object, key: object, runner: Runner) -> None:
         self._retire(owner)
-        self._idle[owner] = key, runner
-        if len(self._idle) > 1 and not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._thin_out)
+        later = asyncio.get_running_loop().call_later
+        if older := self._idle.get(self._newest):
+            older.expiry.cancel()
+            older.expiry = later(_IDLE_SECONDS, self._retire, self._newest)
+        self._idle[owner] = _Spare(key, runner, later(_NEWEST_IDLE_SECONDS, self._retire, owner))
+        self._newest = owner
 
     async def release(self, owner: object) -> None:
         self._retire(owner)
-        if self._timer and not self._idle:
-            self._timer.cancel()
-            self._timer = None
         await asyncio.gather(*(task for task, whose in self._closing.items() if whose is owner))
 
-    def _thin_out(self) -> None:
-        self._timer = None
-        for owner in list(self._idle)[:-1]:
-            self._retire(owner)
-
     def _retire(self, owner: object) -> None:
-        if owner in self._idle:
-            task = asyncio.create_task(self._idle.pop(owner)[1].close())
+        if spare := self._idle.pop(owner, None):
+            spare.expiry.cancel()
+            task = asyncio.create_task(spare.runner.close())
             self._closing[task] = owner
             task.add_done_callback(self._closing.pop)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TypeAlias
 
-from mdagent.adapters.shell.paths import folders, listing, parents
+from mdagent.adapters.shell.paths import folders, inside, listing, parents
 
 # The mode; a file's digest, a link's target or a git folder's inode; the size; and a stamp that spares rereading.
 # Plain tuples, since they are shared with other processes through marshal.
@@ -46,7 +46,9 @@ class Restorer:
     """Undoes differences from a record. It deletes nothing: what is in the way moves to a new folder in `rejected`."""
 
     def __init__(self, entries: Entries, copies: str, rejected: str, reach: Sequence[str], until: float) -> None:
-        self._entries, self._copies, self._rejected = entries, copies, rejected
+        self._entries, self._copies = entries, copies
+        self._aside = f"{rejected}/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+        self._top = ""
         self._reach = reach  # where a command can have moved a git folder to
         self._until = until  # a later change is not a command's
         self._children: dict[str, list[str]] = {}
@@ -55,9 +57,10 @@ class Restorer:
         self._real: set[str] = set()
         self.changed: list[str] = []
         self.lost: list[str] = []
-        self.aside: str | None = None
+        self.kept: set[str] = set()
 
     def restore(self, path: str) -> None:
+        self._top = path
         if (folder := os.path.dirname(path)) not in self._real:
             if os.path.realpath(folder) != folder:
                 if self._until < math.inf:
@@ -142,18 +145,19 @@ class Restorer:
         if not (status := _status(path)):
             return
         _open_up(path)
-        if not self.aside:
-            os.makedirs(self._rejected, 0o700, exist_ok=True)
-            self.aside = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=self._rejected)
-        target = self.aside + path
-        os.makedirs(os.path.dirname(target), exist_ok=True)
         # First out of harm's way: the move may be a copy to another disk, which a command can make fail.
-        harmless = f"{path}.rejected-{os.urandom(4).hex()}"
+        harmless = f"{self._top if inside(path, [self._top]) else path}.rejected-{os.urandom(4).hex()}"
+        if stat.S_ISDIR(status.st_mode) and not os.access(path, os.W_OK):
+            os.chmod(path, status.st_mode | stat.S_IRWXU)
+        _open_up(harmless)
         os.rename(path, harmless)
-        with suppress(OSError):
-            if not stat.S_ISLNK(status.st_mode) and not os.access(harmless, os.R_OK | os.W_OK):
-                os.chmod(harmless, status.st_mode | stat.S_IRWXU)
-            shutil.move(harmless, target)
+        try:
+            os.makedirs(os.path.dirname(self._aside + path), 0o700, exist_ok=True)
+            shutil.move(harmless, self._aside + path)
+        except OSError:
+            self.kept.add(harmless)
+        else:
+            self.kept.add(self._aside)
 
 
 def _is_same(path: str, was: Entry, now: os.stat_result) -> bool:

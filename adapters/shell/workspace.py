@@ -156,4 +156,6 @@ def _is_plain(path: str) -> bool:
 
 
 def _name(folder: str) -> str:
-    return f"{os.path.basename(folder)[:24]}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}"
+    return (
+        f"{os.path.basename(folder.removesuffix('/.git'))[:24]}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}"
+    )
