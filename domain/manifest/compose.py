@@ -1,11 +1,11 @@
 """The default composer: from a handle and its body to the agent's instructions."""
 
-from mdagent.domain.manifest.handle import AgentHandle, Persona
+from mdagent.domain.manifest.handle import AgentHandle, Ref
 
 
 def compose_instructions(handle: AgentHandle, body: str | None = None) -> str:
     sections = [(body or "").strip() or handle.description.strip()]
-    if isinstance(handle.persona, Persona):
+    if handle.persona and not isinstance(handle.persona, Ref):
         sections.append(handle.persona.describe())
     if handle.boundaries:
         rules = [f"- {rule.strip()}" for rule in handle.boundaries]

@@ -5,6 +5,7 @@ No error quotes a value, since a config file may hold a password.
 
 import re
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -25,6 +26,20 @@ Model = TypeVar("Model", bound=BaseModel)
 class Mark(NamedTuple):
     line: int
     text: str | None = None  # a scalar as it was written
+
+
+class LazyModel:
+    """A model that is imported at first use. Put it in a field's `Annotated`, for its keys to be suggested."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self._name = module, name
+
+    def load(self) -> type[BaseModel]:
+        model: type[BaseModel] = getattr(import_module(self._module), self._name)
+        return model
+
+    def validate(self, value: object) -> BaseModel:
+        return self.load().model_validate(value)
 
 
 class Document:
@@ -172,7 +187,9 @@ def _follow(data: object, parts: Location) -> tuple[Location, Any, Any]:
 def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
     for argument in get_args(annotation):
         yield from _models_in(argument)
-    if isinstance(annotation, type) and not get_args(annotation) and issubclass(annotation, BaseModel):
+    if isinstance(annotation, LazyModel):
+        yield annotation.load()
+    elif isinstance(annotation, type) and not get_args(annotation) and issubclass(annotation, BaseModel):
         yield annotation
 
 

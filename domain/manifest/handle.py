@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, PrivateAttr
 from pydantic_core import SchemaValidator, core_schema
 
-from mdagent.domain.manifest.grants import Policy
+from mdagent.domain.manifest.document import LazyModel
 from mdagent.domain.manifest.parts import (
     ActionRef,
     Actions,
@@ -18,21 +18,18 @@ from mdagent.domain.manifest.parts import (
     Publish,
     Skill,
 )
-from mdagent.domain.manifest.persona import Persona
-from mdagent.domain.manifest.values import EMPTY, NUMBER, Data, Frozen, Prose, Ref, read_by, read_first
+from mdagent.domain.manifest.values import EMPTY, NUMBER, Data, Frozen, Prose, Ref, mapping, read_by, read_first
 
-__all__ = [
-    "ActionRef",
-    "AgentHandle",
-    "LoadedAgent",
-    "McpRef",
-    "Memory",
-    "ModelRef",
-    "Persona",
-    "Policy",
-    "Ref",
-    "Skill",
-]
+# Most agents have no persona, policy or inline skill, and would spend a quarter of their start on these classes.
+if TYPE_CHECKING:
+    from mdagent.domain.manifest.grants import Policy
+    from mdagent.domain.manifest.persona import Persona
+else:
+    Policy = Persona = Frozen
+_PERSONA = LazyModel("mdagent.domain.manifest.persona", "Persona")
+_POLICY = LazyModel("mdagent.domain.manifest.grants", "Policy")
+
+__all__ = ["ActionRef", "AgentHandle", "LoadedAgent", "McpRef", "Memory", "ModelRef", "Ref", "Skill"]
 
 _EVENT_ALIASES = {"each-write": "write", "per-turn": "turn-end", "per-conversation": "conversation-end"}
 
@@ -42,10 +39,10 @@ class LoadedAgent(NamedTuple):
     body: str
 
 
-def _inline_or_ref(kind: type, from_inline: Callable[[Mapping[str, Any]], object]) -> Callable[[object], object]:
+def _inline_or_ref(from_inline: Callable[[Any], object]) -> Callable[[object], object]:
     def read(value: object) -> object:
-        if isinstance(value, kind):
-            return value
+        if isinstance(value, Skill | LoadedAgent | Frozen) and not isinstance(value, Ref):
+            return from_inline(value)  # already made, by the host or for another agent
         ref = Ref.model_validate(value)
         if ref.inline is not None and (ref.ref or ref.file):
             raise ValueError("`inline` cannot go with `ref` or `file`. Keep one of them")
@@ -59,15 +56,19 @@ def _inline_or_ref(kind: type, from_inline: Callable[[Mapping[str, Any]], object
     return read
 
 
-def _inline_skill(inline: Mapping[str, Any]) -> Skill:
+def _inline_skill(inline: object) -> Skill:
+    if isinstance(inline, Skill):
+        return inline
     from mdagent.domain.manifest.skill import InlineSkill
 
-    header = InlineSkill.model_validate({"name": inline.get("id"), **inline})
-    return Skill(header.name, header.description, (header.body or header.instructions or header.description).strip())
+    header = InlineSkill.model_validate(inline)
+    return Skill(header.name, header.description, (header.body or header.description).strip())
 
 
-def _inline_agent(inline: Mapping[str, Any]) -> LoadedAgent:
-    fields = {"schema": "agent/v1", **inline}
+def _inline_agent(inline: object) -> LoadedAgent:
+    if isinstance(inline, LoadedAgent | AgentHandle):
+        return inline if isinstance(inline, LoadedAgent) else LoadedAgent(inline, "")
+    fields = {"schema": "agent/v1", **mapping(inline)}
     body = fields.pop("body", "")
     if not isinstance(body, str):
         raise ValueError("its `body` should be text")
@@ -94,7 +95,7 @@ def _by_standard_event(hooks: Mapping[str, tuple[ActionRef, ...]]) -> Mapping[st
 
 
 _Ref = Annotated[Ref, read_by(Ref.model_validate)]
-_Agent = Annotated[Ref | LoadedAgent, read_by(_inline_or_ref(LoadedAgent, _inline_agent))]
+_Agent = Annotated[Ref | LoadedAgent, read_by(_inline_or_ref(_inline_agent)), LazyModel(__name__, "AgentHandle")]
 _Hooks = Annotated[tuple[Annotated[ActionRef, read_by(ActionRef.model_validate)], ...], read_first(_listed)]
 _Score = Annotated[float, Field(ge=0, le=10), NUMBER]
 
@@ -120,20 +121,20 @@ class AgentHandle(Frozen):
     extends: _Agent | None = None
     model: ModelRef = Field(default_factory=ModelRef.model_construct)
     identity: Annotated[Ref, read_by(Identity.model_validate)] | None = None
-    persona: Annotated[Ref | Persona, read_by(_inline_or_ref(Persona, Persona.model_validate))] | None = None
+    persona: Annotated[Ref | Persona, read_by(_inline_or_ref(_PERSONA.validate)), _PERSONA] | None = None
     runner: _Ref | None = None
     # An empty `tools:` means none, and not a parent's.
     tools: Annotated[
         tuple[Annotated[Ref | McpRef, read_by(_tool)], ...], read_first(lambda tools: () if tools is None else tools)
     ] = ()
     actions: Annotated[Actions, read_by(Actions.model_validate)] = Field(default_factory=Actions.model_construct)
-    skills: tuple[Annotated[Ref | Skill, read_by(_inline_or_ref(Skill, _inline_skill))], ...] = ()
+    skills: tuple[Annotated[Ref | Skill, read_by(_inline_or_ref(_inline_skill))], ...] = ()
     workflows: tuple[_Ref, ...] = ()
     routines: tuple[_Ref, ...] = ()
     delegates_to: tuple[_Agent, ...] = ()
     memory: Annotated[Memory, read_by(Memory.model_validate)] = Field(default_factory=Memory.model_construct)
     governance: _Ref | None = None
-    policy: Annotated[Ref | Policy, read_by(_inline_or_ref(Policy, Policy.model_validate))] | None = None
+    policy: Annotated[Ref | Policy, read_by(_inline_or_ref(_POLICY.validate)), _POLICY] | None = None
     traits: Annotated[Mapping[str, _Score], AfterValidator(MappingProxyType)] = Field(default_factory=lambda: EMPTY)
     autonomy: Annotated[int, Field(ge=0, le=10), NUMBER] = 5
     boundaries: Prose = ()

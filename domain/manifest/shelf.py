@@ -87,12 +87,14 @@ class Shelf:
         beside = origin.parent / "skills" if origin and kind == "SKILL.md" else None
         places = (beside, origin and collection_of(origin), self.workspace and self.workspace / COLLECTION)
         indexes = [self._index(place, kind) for place in dict.fromkeys(places) if place]
-        last = name.rpartition("/")[2]
+        last, is_address = name.rpartition("/")[2], name.startswith("@") or "://" in name
         ranks: dict[PurePath, tuple[bool, ...]] = {}
         for distance, index in enumerate(indexes):
             for path, declared in index.get(last, {}).items():
                 near = origin is not None and path.is_relative_to(origin.parent)
-                by_folder = str(path.parent).endswith(f"/{name}")
+                by_folder = path.parent.as_posix().endswith(f"/{name}")
+                if not (declared == name or by_folder or is_address or name == last):
+                    continue  # `team/bot` is not just any `bot`
                 ranks.setdefault(
                     path, (declared == name, path != origin, near, by_folder, distance == 0, distance == 1)
                 )

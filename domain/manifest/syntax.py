@@ -33,6 +33,9 @@ def parse(text: str) -> tuple[dict[str, Any], _Marks]:
     if unprintable := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, unprintable.start()) + 1
         raise Mistake(line, f"the character {unprintable[0]!a} is not text. Remove it, and save the file as UTF-8.")
+    if pasted := re.search(r"^[ -]*(?:\w[\w-]*:)?\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise Mistake(line, "a no-break space, as pasted from a web page, is not a space in YAML. Retype the spaces.")
     try:
         reader = _Reader(text)
     except yaml.MarkedYAMLError as error:
@@ -151,6 +154,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> Mistake:
     line, letter = lines[row], lines[row][column : column + 1]
     if re.match(r" *\t", line):
         cause = "YAML does not allow tabs for indentation. Use spaces."
+    elif line.startswith("```"):
+        cause = "this is a Markdown code fence. Remove both fence lines."
     elif letter and letter in "@`%*&":
         cause = f"a value cannot start with {letter}. {_QUOTE}"
     elif "mapping values" in problem and ": " in line[:column]:
@@ -163,6 +168,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> Mistake:
         cause = "a backslash in double quotes starts an escape. Use single quotes."
     elif "quoted scalar" in context:
         cause = "this quote is never closed. Close it."
+    elif "depth" in problem:  # libyaml has a limit of its own, and reads ahead
+        cause = _TOO_DEEP
     elif "flow" in context:
         cause = f"this `{letter}` is not closed properly. Close it, with commas between its items."
     else:
