@@ -15,6 +15,7 @@ from mdagent.ports.errors import UsageError, did_you_mean
 
 MAX_BYTES = 1024 * 1024
 _MAX_REPORTED = 5
+_MAX_COMMA_LIST = 1000  # it is one value to the parser, so the bound on values does not see it
 _WANTS_TEXT = {"string_type", "literal_error", "enum", "path_type", "url_type"}
 _WANTS_LIST = {"list_type", "tuple_type", "set_type", "frozen_set_type"}
 _WANTS_MAPPING = {"dict_type", "mapping_type", "model_type", "model_attributes_type", "dataclass_type"}
@@ -86,7 +87,7 @@ class Document:
             holder[key] = text
         elif fault["type"] in _WANTS_LIST and isinstance(value, str) and isinstance(holder, dict):
             names = [name for name in map(str.strip, value.split(",")) if name]
-            if any(len(name.split()) > 1 for name in names):
+            if len(names) > _MAX_COMMA_LIST or any(len(name.split()) > 1 for name in names):
                 return False  # prose, or a command line: its commas are its own
             holder[key] = names
         else:

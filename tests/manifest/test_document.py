@@ -124,6 +124,7 @@ REFUSED = {
     "large": (CLEAN + "é" * 600_000, "larger than 1 MB"),
     "deep": (f"{HEAD}metadata: {'[' * 400_000}\n---\n", "nested more than"),
     "recursive alias": (f"{HEAD}metadata: &a {{a: *a}}\n---\n", "contains itself"),
+    "endless comma list": (f"{HEAD}tools: {'a,' * 400_000}\n---\n", "should be a list"),
     "alias bomb": (f"{HEAD}{ALIAS_BOMB}---\n", "too many values"),
     "long alias": (f"{HEAD}tags: [&a {'x' * 500_000}{', *a' * 100}]\n---\n", "too many values"),
 }
