@@ -70,26 +70,22 @@ async def write(path: Path, data: bytes) -> None:
     try:
         try:
             draft.touch(0o600 if status else 0o666, exist_ok=False)
-            file = open_file(draft, "r+b") if not status else _open_like(draft, path, status)
+            if status:
+                os.chown(draft, status.st_uid, status.st_gid, follow_symlinks=False)
+                shutil.copystat(path, draft)
         except PermissionError:
             if not status:
                 raise
             return _overwrite(path, data, status.st_size)  # the folder or the file's owner is not ours to set
-        await asyncio.to_thread(_fill, file, data)
+        await asyncio.to_thread(_fill, draft, data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _open_like(draft: Path, original: Path, status: os.stat_result) -> BinaryIO:
-    os.chown(draft, status.st_uid, status.st_gid, follow_symlinks=False)
-    shutil.copystat(original, draft)
-    os.utime(draft)
-    return open_file(draft, "r+b")
-
-
-def _fill(file: BinaryIO, data: bytes) -> None:
-    with file:
+def _fill(draft: Path, data: bytes) -> None:
+    with open_file(draft, "r+b") as file:
+        os.utime(file.fileno())  # it was given the old file's times along with its mode
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

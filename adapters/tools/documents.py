@@ -47,7 +47,8 @@ class Documents:
     async def save(self, place: Place, old: Version, data: bytes) -> None:
         disk.check_writable(place.real)
         if not (self._buffers and self._buffers.can_write and _suits_editor(old, data)):
-            return await disk.write(place.real, data)
+            await disk.write(place.real, data)
+            return
         place.real.parent.mkdir(parents=True, exist_ok=True)
         try:
             await self._buffers.write(place.absolute, data.decode())

@@ -76,8 +76,9 @@ class Link:
             # The handshake is tried first, as older servers can hang or die on the newer protocol's probe.
             try:
                 await self._serve("legacy")
-            except* MCPError as refusal:
-                if self._settled.is_set() or isinstance(_cause(refusal), ConnectionClosedError):
+            except Exception as error:
+                cause = _cause(error)
+                if self._client or not isinstance(cause, MCPError) or isinstance(cause, ConnectionClosedError):
                     raise
                 await self._serve("auto")
         except Exception as error:
@@ -88,7 +89,8 @@ class Link:
 
     async def _serve(self, mode: str) -> None:
         async with Client(self._transport(), mode=mode, validate_tool_results=False, middleware=[self._mend]) as client:
-            cursor, tools = None, {}
+            cursor = None
+            tools: dict[str, types.Tool] = {}
             while client.server_capabilities.tools is not None:
                 page = await client.list_tools(cursor=cursor)
                 tools |= {tool.name: tool for tool in page.tools}

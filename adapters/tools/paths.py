@@ -4,12 +4,14 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from mdagent.ports.errors import ToolError
 from mdagent.ports.tools import Need
 
 _MAX_PATH = 4096
+_MAX_WALK = 2000  # `.agents` may be a link to a whole disk
 _SECRET = r"""(?isx) / (?:
     (?: \.ssh | \.gnupg | \.aws | \.azure | \.kube | \.password-store | \.config/(?:gcloud|gh) | \.local/share/keyrings
     ) (?:/|\Z)
@@ -105,7 +107,8 @@ def _protected_targets(folder: Path) -> Iterable[Path]:
         git = folder / os.fsdecode(pointer[1]) if pointer else git
     for top in (folder / ".agents", git):
         yield _real(top)
-    candidates = [git / "hooks", git / "config", *git.glob("hooks/*"), *folder.glob(".agents/**/*")]
+    agents = islice(folder.glob(".agents/**/*"), _MAX_WALK)
+    candidates = [git / "hooks", git / "config", *git.glob("hooks/*"), *agents]
     yield from (_real(path) for path in candidates if path.is_symlink())
 
 

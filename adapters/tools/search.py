@@ -119,7 +119,8 @@ def _narrowing(glob: Glob) -> list[str]:
     names = {choice.rpartition("/")[2].replace("**", "*") for choice in glob.choices}
     is_simple = all(re.fullmatch(r"[\w.*-]+", name) for name in names) and "*" not in names
     types = [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"] if is_simple else []
-    start = re.split(r"(?a)[^\w./-]", os.path.commonprefix(glob.choices))[0]
+    # Whatever strays, at any letter, from the folder that all the choices start in is left out.
+    start = re.split(r"(?a)[^\w./-]", os.path.commonpath(glob.choices))[0]
     return types + [f"--glob=!/{start[:index]}[!{letter}]*" for index, letter in enumerate(start)]
 
 
@@ -137,7 +138,9 @@ async def _git(program: str, query: _Query) -> _Records:
             check = [*git, "check-ignore", "--no-index", "--", "."]
             if [batch async for batch in _run(check, query.folder, env, query)]:
                 env["GIT_WORK_TREE"] = str(query.folder)  # a folder that is asked for by name is searched
-        scope = ["--exclude-standard", "--", *(f":(glob){choice}" for choice in query.glob.choices)]
+        # To git, `?` is one byte. The glob itself has the last word on what these let through.
+        choices = (re.sub(r"(?<!\\)\?", "?*", choice) for choice in query.glob.choices)
+        scope = ["--exclude-standard", "--", *(f":(glob){choice}" for choice in choices)]
         if query.file:
             scope = ["--", f":(literal){query.file}"]
         if query.pattern is None:
