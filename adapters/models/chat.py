@@ -16,6 +16,7 @@ MISTRAL_MODEL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORE
 OPENAI_REASONER = re.compile(r"gpt-[5-9]|o\d")
 # Gemini 3 refuses a call that has no signature, and takes this one for calls that it did not make.
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+REASONING_FIELDS = {"reasoning", "reasoning_content", "reasoning_details"}
 # These dialects may have any vendor's model behind them.
 GATEWAYS = ("openai", "openrouter")
 
@@ -89,9 +90,14 @@ def _assistant(draft: Draft, message: AssistantMessage) -> Json:
         written["tool_calls"] = calls
         if draft.dialect == "google":
             calls[0].setdefault("extra_content", UNSIGNED)
-        elif _serves(draft, "deepseek") and not written.keys() & {"reasoning", "reasoning_details"}:
-            written.setdefault("reasoning_content", "")
+        elif draft.wire == CHAT.name and not written.keys() & REASONING_FIELDS and _demands_reasoning(draft):
+            written["reasoning_content"] = ""
     return written
+
+
+def _demands_reasoning(draft: Draft) -> bool:
+    """DeepSeek refuses a call that comes back with no reasoning. Of other models, a refusal tells us."""
+    return draft.use("empty_reasoning") if _serves(draft, "deepseek") else not draft.use("calls_without_reasoning")
 
 
 def _serves(draft: Draft, family: str) -> bool:

@@ -101,7 +101,9 @@ class Client:
                 except TimeoutError:
                     break
                 ended = download.done()
-                progressed, failure = self._read(parser.feed(received + b"\n\n" * ended), reader, draft)
+                progressed, failure = self._read(parser.feed(received), reader, draft)
+                if ended and not failure and reader.linger is None:  # the last event may lack its blank line
+                    _, failure = self._read(parser.feed(b"\n\n"), reader, draft)
                 for delta in reader.deltas():
                     yield delta
                 if failure:
@@ -173,7 +175,11 @@ class Client:
 
         try:
             yield
-        except (httpx2.HTTPError, ConnectionError, ssl.SSLError) as error:
+        except Exception as raised:
+            network = (httpx2.HTTPError, ConnectionError, ssl.SSLError)
+            error = raised if isinstance(raised, network) else raised.__cause__  # an SDK wraps it in one of its own
+            if not isinstance(error, network):
+                raise
             reason = str(error).rstrip(".") or type(error).__name__
             what = (
                 "cannot be reached" if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) else "broke off"

@@ -49,10 +49,12 @@ FEATURES = {
     "cache_control": r"cache_control",
     "include": r"encrypted content is not supported|\binclude['\"`]",
     "reasoning_summary": r"reasoning\.summary|reasoning summar",
+    "calls_without_reasoning": r"reasoning_content.*(must be passed back|is missing)",
     "reasoning": (
         r"^(?!.*(must be (passed back|preserved)|is missing)).*(signature|encrypted.content|item with id|'reasoning'"
         r"|reasoning_(content|details)|redacted_thinking|assistant.{1,4}reasoning|'input\[\d+\]\.(id|phase))"
     ),
+    "empty_reasoning": r"reasoning_content(?!.*(must be passed back|is missing))",
     "images": r"image|\bvision|multi-?modal",
     "thinking_display": r"\bdisplay\b",
     "budget_thinking": r"thinking\.type\.enabled",
@@ -114,12 +116,19 @@ def classify(message: str, status: int, envelope: Json, headers: Mapping[str, st
     refused = status in (400, 404, 415, 422) or re.search(
         r"not support|unsupported|invalid_encrypted|missing data", text
     )
-    for feature, blame in FEATURES.items() if draft and refused else ():
-        if draft and feature in draft.used and feature not in draft.request.without and re.search(blame, text):
-            return FeatureRefusedError(message, feature=feature)
+    if refused and draft and (feature := _blamed(text, draft)):
+        return FeatureRefusedError(message, feature=feature)
     if (status == 200 or status >= 500) and status != 501 and headers.get("x-should-retry") != "false":
         return TransientError(message, retry_after=wait)
     return ModelError(message)
+
+
+def _blamed(text: str, draft: Draft) -> str | None:
+    text = re.sub(rf"\b{re.escape(draft.model.lower())}\b", "", text)  # a name may hold "thinking" or "vision"
+    suspects = draft.used - draft.request.without
+    return next(
+        (feature for feature, blame in FEATURES.items() if feature in suspects and re.search(blame, text)), None
+    )
 
 
 def _too_large(message: str, text: str, draft: Draft | None) -> ModelError:

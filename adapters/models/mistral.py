@@ -1,6 +1,8 @@
 """Mistral's API: Chat Completions with stricter rules, by its own SDK."""
 
+from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from mdagent.adapters.models.chat import write_conversation
@@ -10,7 +12,14 @@ from mdagent.adapters.models.wire import Draft, Send, Wire
 if TYPE_CHECKING:
     import httpx2
 
-_body: ContextVar[bytes] = ContextVar("body")
+
+@dataclass(slots=True)
+class _Exchange:
+    body: bytes
+    response: "httpx2.Response | None" = None
+
+
+_exchange: ContextVar[_Exchange] = ContextVar("exchange")
 
 
 def _connect(url: str, transport: "httpx2.AsyncBaseTransport") -> Send:
@@ -26,7 +35,11 @@ def _connect(url: str, transport: "httpx2.AsyncBaseTransport") -> Send:
         """
 
         async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-            response = await super().send(httpx2.Request(request.method, request.url, content=_body.get()), **options)
+            exchange = _exchange.get()
+            request = httpx2.Request(request.method, request.url, content=exchange.body)
+            exchange.response = response = await super().send(request, **options)
+            if response.status_code != 200 or "text/event-stream" not in response.headers.get("content-type", ""):
+                await response.aread()  # which keeps the body, as the SDK's own reading does not
             # On this header the SDK reads the body as JSON, which fails for a stream.
             response.headers.pop("x-model-deprecation-timestamp", None)
             return response
@@ -42,16 +55,21 @@ def _connect(url: str, transport: "httpx2.AsyncBaseTransport") -> Send:
     chat = sdk.chat
 
     async def send(path: str, body: bytes) -> httpx2.Response:
-        token = _body.set(body)
+        token = _exchange.set(exchange := _Exchange(body))
         try:
-            if path == MISTRAL.path:
-                return (await chat.stream_async(model="", messages=[])).response
-            vectors = await sdk.embeddings.create_async(model="", inputs=[])
-            return httpx2.Response(200, content=vectors.model_dump_json())
-        except MistralError as error:
-            return error.raw_response
+            with suppress(MistralError):  # the response says more
+                if path == MISTRAL.path:
+                    await chat.stream_async(model="", messages=[])
+                else:
+                    await sdk.embeddings.create_async(model="", inputs=[])
+        except BaseException:
+            if exchange.response:  # cancelled while the SDK's hooks ran, which would leave the stream open
+                await exchange.response.aclose()
+            raise
         finally:
-            _body.reset(token)
+            _exchange.reset(token)
+        assert exchange.response
+        return exchange.response
 
     return send
 

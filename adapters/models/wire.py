@@ -182,8 +182,6 @@ def raw_sender(sdk: Any, client_class: Any, url: str, transport: "httpx2.AsyncBa
             response = await client.post(path, cast_to=httpx2.Response, content=body, stream=True)
         except sdk.APIStatusError as error:
             response = error.response
-        except sdk.APIConnectionError as error:
-            raise error.__cause__ or ConnectionError(error.message) from None
         return cast("httpx2.Response", response)
 
     return send
