@@ -18,6 +18,7 @@ from mdagent.ports.log import Entry
 from mdagent.ports.messages import Json
 
 _TAG = "is"
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _NEWER = " If a newer mdagent wrote it, upgrade."
 _WORDS: dict[type, str] = {
     str: "text", int: "a whole number", float: "a number", bool: "true or false", dict: "an object", list: "a list",
@@ -48,7 +49,7 @@ def decode(data: object) -> Entry:
 
 def dump(entry: Entry) -> bytes:
     try:
-        return to_bytes(json.dumps(encode(entry), ensure_ascii=False, separators=(",", ":")))
+        return to_bytes(_COMPACT.encode(encode(entry)))
     except (TypeError, ValueError, RecursionError) as error:
         raise BadEntryError(f"has no JSON form: {error}.") from None
 
@@ -145,8 +146,12 @@ def _sequence(item: _Codec) -> _Codec:
     return _Codec(lambda values: each(item.encode, values), lambda data: tuple(each(item.decode, data)))
 
 
+def _tag(kind: type) -> str:
+    return re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower()
+
+
 def _tagged(members: tuple[type, ...]) -> _Codec:
-    tags = {one: re.sub(r"\B(?=[A-Z])", "_", one.__name__).lower() for one in members}
+    tags = {one: _tag(one) for one in members}
     classes = {tag: one for one, tag in tags.items()}
     check_tag = _choice(tuple(classes)).decode
 

@@ -76,9 +76,9 @@ class Database(ABC):
             pause = min(pause * 2 + 0.01, 0.5)
         raise failure  # out here, so that it does not carry the driver's error, which can hold a password
 
-    def disconnect(self) -> None:
-        with suppress(peewee.PeeweeException):
-            self._database.close()
+    def close(self) -> None:
+        """End the calling thread's connection."""
+        self._disconnect()
 
     def append(self, batch: Batch) -> None:
         info, key = batch.info, digest(batch.info.id)
@@ -188,9 +188,13 @@ class Database(ABC):
             self._connect()
             self._migrate()
         except BaseException:
-            self.disconnect()
+            self._disconnect()
             raise
         return True
+
+    def _disconnect(self) -> None:
+        with suppress(peewee.PeeweeException):
+            self._database.close()
 
     def _migrate(self) -> None:
         if self._execute(self.HAS_VERSIONS).fetchall() and self._version() == len(schema.MIGRATIONS):
@@ -229,7 +233,7 @@ class Database(ABC):
             try:
                 self._execute("ROLLBACK")
             except self.ERRORS:  # it must not hide the cause, as peewee's `atomic` would let it
-                self.disconnect()
+                self._disconnect()
             raise
 
     def _rows(self, statement: str, **values: object) -> list[Any]:

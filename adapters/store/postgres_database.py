@@ -48,13 +48,15 @@ class PostgresDatabase(Database):
         sql, key, token = self._sql.sql, self._sql.given("key"), self._sql.given("token")
         now = peewee.SQL("date_part('epoch', clock_timestamp())")
         expires = now + self._sql.given("lease")
-        mine = (Claim.key == key) & (Claim.token == token)
+        this = Claim.key == key
+        mine = this & (Claim.token == token)
         self._take = sql(Claim.insert(key=key, token=token, expires=expires).on_conflict(action="nothing"))
-        self._evict = sql(Claim.delete().where(mine | ((Claim.key == key) & (Claim.expires < now))))
-        self._give_up = sql(Claim.delete().where(mine))
+        delete = Claim.delete()  # type: ignore[misc]  # peewee's stubs take it for an instance's
+        self._evict = sql(delete.where(mine | (this & (Claim.expires < now))))
+        self._give_up = sql(delete.where(mine))
         self._renew = sql(Claim.update(expires=expires).where(Claim.token == peewee.fn.ANY(self._sql.given("tokens"))))
         # This lock holds off an eviction, but not a renewal.
-        self._fence = sql(Claim.select(Claim.key).where(mine).for_update("FOR KEY SHARE"))
+        self._fence = f"{sql(Claim.select(Claim.key).where(mine))} FOR KEY SHARE"
 
     def take(self, session_id: str, token: bytes) -> bool:
         self._open()
@@ -75,11 +77,13 @@ class PostgresDatabase(Database):
     def _connect(self) -> None:
         self._database.connect()
         self._reached = True
-        # A holder that falls silent inside a transaction has its claim's row locked until the server ends it.
         self._execute(
+            # A holder that falls silent inside a transaction has its claim's row locked until the server ends it.
             f"SET idle_in_transaction_session_timeout = {round(self._lease * 1000)};"
             "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3;"
-            "SET lock_timeout = 1000; SET default_transaction_isolation = 'read committed'"
+            "SET lock_timeout = 1000; SET default_transaction_isolation = 'read committed';"
+            # Each query has its index, which the planner passes over while a table's statistics lag behind its growth.
+            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off"
         )
 
     def _exists(self) -> bool:
@@ -93,7 +97,7 @@ class PostgresDatabase(Database):
 
     def _passing(self, error: Exception) -> bool:
         if not self._database.is_closed() and self._database.connection().closed:
-            self.disconnect()
+            self._disconnect()
         # Where the server has never been reached, the URL is the likely cause, and waiting would only hide it.
         return self._reached and isinstance(
             error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout

@@ -57,7 +57,7 @@ class Pool(Generic[D]):
     def disconnect(self) -> None:
         """End the calling thread's connection."""
         if self._database:
-            self._database.disconnect()
+            self._database.close()
 
 
 class _Writer(Generic[D]):

@@ -6,11 +6,15 @@ import sqlite3
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import peewee
 
 from mdagent.adapters.store.database import Database
 from mdagent.ports.errors import StoreError
+
+# Rewriting the file keeps other writers waiting, so it is done once for many deletes, and never for long.
+REWRITE_AT_ONCE, REWRITE_AT_CLOSE = 4 << 20, 256 << 20
 
 MOUNTS = Path("/proc/self/mounts")
 _REMOTE = re.compile(r"nfs\d?|cifs|smb.*|9p|afs|ceph|lustre|gpfs|beegfs|gfs2|ocfs2|virtiofs|vboxsf|fuse(\..*)?")
@@ -27,11 +31,29 @@ class SqliteDatabase(Database):
 
     def __init__(self, path: str) -> None:
         self._path = os.path.realpath(path)
+        self._residue = False
         super().__init__(path, peewee.SqliteDatabase(self._path, timeout=1, autoconnect=False), ":{}")
 
     def delete(self, session_id: str, token: bytes) -> None:
         super().delete(session_id, token)
-        self._rows("PRAGMA wal_checkpoint(TRUNCATE)")  # the write-ahead log has the text too
+        self._residue = True
+        self._scrub(REWRITE_AT_ONCE)
+
+    def close(self) -> None:
+        if self._residue:
+            self._scrub(REWRITE_AT_CLOSE)
+        super().close()
+
+    def _scrub(self, most: int) -> None:
+        """A delete zeroes its rows, but not the stale copies that SQLite left behind whenever it had moved them."""
+        if self._database.is_closed():
+            return
+        with suppress(sqlite3.Error):  # the session is gone, even if the disk is too full for this
+            if self._pragma("page_count") * self._pragma("page_size") <= most and self._is_ours():
+                self._execute("VACUUM")
+                self._residue = False
+        with suppress(sqlite3.Error):
+            self._pragma("wal_checkpoint(TRUNCATE)")  # the write-ahead log has the text too
 
     def _connect(self) -> None:
         with _creating, suppress(FileExistsError):
@@ -44,15 +66,19 @@ class SqliteDatabase(Database):
             os.chmod(self._path, 0o600)
             self._pragma("auto_vacuum = FULL")
         # The journal mode is kept in the file, so that of another program's database is not ours to choose.
-        if not self._execute(_OTHERS_TABLES).fetchall():
+        if self._is_ours():
             self._pragma(f"journal_mode = {'DELETE' if _is_remote(self._path) else 'WAL'}")
         # Without a write-ahead log, anything less than FULL can let a power cut corrupt the file.
-        self._pragma(f"synchronous = {'NORMAL' if self._pragma('journal_mode') == [('wal',)] else 'FULL'}")
+        self._pragma(f"synchronous = {'NORMAL' if self._pragma('journal_mode') == 'wal' else 'FULL'}")
         self._pragma("secure_delete = ON")
         self._pragma(f"journal_size_limit = {8 << 20}")
 
-    def _pragma(self, setting: str) -> object:
-        return self._execute(f"PRAGMA {setting}").fetchall()
+    def _pragma(self, setting: str) -> Any:
+        rows = self._execute(f"PRAGMA {setting}").fetchall()
+        return rows[0][0] if rows else None
+
+    def _is_ours(self) -> bool:
+        return not self._execute(_OTHERS_TABLES).fetchall()
 
     def _exists(self) -> bool:
         try:

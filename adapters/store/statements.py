@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from peewee import SQL, Database, Field, Model, fn
+from peewee import SQL, Database, Expression, Field, Model, fn
 
 from mdagent.adapters.store.schema import Line, NoteMark, Session, UndoneMark, Version
 
@@ -35,7 +35,8 @@ class Statements:
             self._insert(NoteMark, NoteMark.key, NoteMark.position, NoteMark.turn, NoteMark.scope, NoteMark.written)
         )
         self.add_undone = sql(self._insert(UndoneMark, UndoneMark.key, UndoneMark.turn).on_conflict(action="nothing"))
-        self.delete = [sql(one.delete().where(one.key == key)) for one in (Session, Line, NoteMark, UndoneMark)]
+        tables: tuple[Any, ...] = Session, Line, NoteMark, UndoneMark
+        self.delete = [sql(table.delete().where(table.key == key)) for table in tables]
 
         self.info = sql(Session.select(*shown).where(Session.key == key))
         self.read = sql(
@@ -57,7 +58,7 @@ class Statements:
         self.sessions_in = sql(page.where(Session.folder == given("folder")))
 
         # Subqueries rather than joins leave a planner no choice but to walk the index and stop at the limit.
-        undone = UndoneMark.select(UndoneMark.turn).where(
+        undone = UndoneMark.select(fn.COUNT(UndoneMark.turn)).where(
             UndoneMark.key == NoteMark.key, UndoneMark.turn == NoteMark.turn
         )
         self.notes = sql(
@@ -65,7 +66,7 @@ class Statements:
                 Session.select(Session.id).where(Session.key == NoteMark.key),
                 Line.select(Line.body).where(Line.key == NoteMark.key, Line.position == NoteMark.position),
             )
-            .where(NoteMark.scope == given("scope"), fn.COALESCE(undone, SQL("NULL")).is_null())
+            .where(NoteMark.scope == given("scope"), Expression(undone, "=", SQL("0")))
             .order_by(NoteMark.written.desc(), NoteMark.position.desc())
             .limit(given("limit"))
         )
