@@ -7,11 +7,12 @@ from mdagent.ports.errors import ToolError
 
 _MAX_LENGTH = 1000
 _MAX_CHOICES = 100
+_TOKEN = r"(?s)\\.|\[[!^]?+.[^\]]*\]|\*+|."
 
 
 @dataclass(frozen=True, slots=True)
 class Glob:
-    choices: tuple[str, ...]  # with no braces, each for a whole relative path; together they cover every match
+    outlines: tuple[str, ...]  # looser globs of whole paths, with only stars in them, which programs read alike
     regex: re.Pattern[bytes]
 
 
@@ -29,7 +30,7 @@ def parse_glob(text: str) -> Glob:
     try:
         if text.startswith("!"):
             return Glob(("**/*",), re.compile(rf"(?s)(?!(?:{source})(?:/|\Z)).*".encode()))
-        return Glob(tuple(choices), re.compile(f"(?s){source}".encode()))
+        return Glob(tuple(map(_outline, choices)), re.compile(f"(?s){source}".encode()))
     except re.error as error:
         raise ToolError(f"That is not a valid glob: {error.msg}.") from None
 
@@ -47,6 +48,14 @@ def _expand(text: str) -> list[str]:
     return done
 
 
+def _outline(glob: str) -> str:
+    def loosened(segment: str) -> str:
+        tokens = (token if re.fullmatch(r"[\w.-]", token) else "*" for token in re.findall(_TOKEN, segment))
+        return re.sub(r"\*+", "*", "".join(tokens))
+
+    return "/".join(segment if segment == "**" else loosened(segment) for segment in glob.split("/"))
+
+
 def _translate(glob: str) -> str:
     *folders, name = glob.split("/")
     above = "".join("(?:[^/]+/)*" if folder == "**" else f"{_segment(folder)}/" for folder in folders)
@@ -55,7 +64,7 @@ def _translate(glob: str) -> str:
 
 def _segment(glob: str) -> str:
     runs = [""]
-    for token in re.findall(r"(?s)\\.|\[[!^]?+.[^\]]*\]|\*+|.", glob):
+    for token in re.findall(_TOKEN, glob):
         if token.startswith("*"):
             runs.append("")
         elif token == "?":

@@ -16,7 +16,7 @@ from mdagent.adapters.tools.mcp_schema import legal_schema
 from mdagent.adapters.tools.mcp_stdio import stdio_transport
 from mdagent.adapters.tools.text import clipped
 from mdagent.ports.errors import ToolError
-from mdagent.ports.messages import Json
+from mdagent.ports.messages import Json, well_formed
 
 if TYPE_CHECKING:
     from mdagent.adapters.tools.mcp import McpServer
@@ -58,6 +58,8 @@ class Link:
         gone = f"The MCP server '{self.server.name}' has stopped or cannot be reached. Go on without it."
         if self._client is None:
             raise ToolError(gone)
+        # Half of a surrogate pair cannot be sent, and trying would break the connection.
+        arguments = json.loads(well_formed(json.dumps(arguments, ensure_ascii=False)))
         try:
             result = await self._client.call_tool(name, arguments, read_timeout_seconds=CALL_TIMEOUT)
         except ConnectionClosedError:

@@ -100,8 +100,16 @@ def _records(guard: Guard, query: _Query) -> _Records:
     raise ToolError("Searching needs ripgrep or git, installed outside the workspace. Use list_dir or a command.")
 
 
-async def _ripgrep(program: str, query: _Query) -> _Records:
-    command = [program, "--no-config", "--hidden", "--null", "--no-messages", "--glob=!.git", *_narrowing(query.glob)]
+def _ripgrep(program: str, query: _Query) -> _Records:
+    command = [program, "--no-config", "--hidden", "--null", "--no-messages", "--glob=!.git"]
+    # A `--glob` that includes files would override .gitignore. A file type, which is quicker but only for names, does
+    # not, and nor does an ignore file.
+    outlines, rules = query.glob.outlines, b""
+    if not all(re.fullmatch(r"\*\*/(?!\*\*)[^/]+", outline) for outline in outlines):
+        rules = "\n".join(["**", "!**/", *(f"!/{outline}" for outline in outlines)]).encode()
+        command.append("--ignore-file=/dev/stdin")
+    elif "**/*" not in outlines:
+        command += [*(f"--type-add=wanted:{outline.removeprefix('**/')}" for outline in outlines), "--type=wanted"]
     if query.repository is None:
         command.append("--no-require-git")  # inside a repository, this would bring in the rules of folders above it
     if query.pattern is None:
@@ -109,19 +117,7 @@ async def _ripgrep(program: str, query: _Query) -> _Records:
     else:
         command += ["--line-number", "--with-filename", "--crlf", f"--max-columns={4 * _MAX_WIDTH}"]
         command += ["--max-columns-preview", f"--regexp={query.pattern}"]
-    async with aclosing(_run([*command, f"./{query.file}"], query.folder, {}, query, b"./")) as batches:
-        async for batch in batches:
-            yield batch
-
-
-def _narrowing(glob: Glob) -> list[str]:
-    """A `--glob` that includes files would override .gitignore. File types and exclusions do not."""
-    names = {choice.rpartition("/")[2].replace("**", "*") for choice in glob.choices}
-    is_simple = all(re.fullmatch(r"[\w.*-]+", name) for name in names) and "*" not in names
-    types = [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"] if is_simple else []
-    # Whatever strays, at any letter, from the folder that all the choices start in is left out.
-    start = re.split(r"(?a)[^\w./-]", os.path.commonpath(glob.choices))[0]
-    return types + [f"--glob=!/{start[:index]}[!{letter}]*" for index, letter in enumerate(start)]
+    return _run([*command, f"./{query.file}"], query.folder, {}, query, rules)
 
 
 async def _git(program: str, query: _Query) -> _Records:
@@ -138,9 +134,7 @@ async def _git(program: str, query: _Query) -> _Records:
             check = [*git, "check-ignore", "--no-index", "--", "."]
             if [batch async for batch in _run(check, query.folder, env, query)]:
                 env["GIT_WORK_TREE"] = str(query.folder)  # a folder that is asked for by name is searched
-        # To git, `?` is one byte. The glob itself has the last word on what these let through.
-        choices = (re.sub(r"(?<!\\)\?", "?*", choice) for choice in query.glob.choices)
-        scope = ["--exclude-standard", "--", *(f":(glob){choice}" for choice in choices)]
+        scope = ["--exclude-standard", "--", *(f":(glob){outline}" for outline in query.glob.outlines)]
         if query.file:
             scope = ["--", f":(literal){query.file}"]
         if query.pattern is None:
@@ -163,15 +157,15 @@ async def _git(program: str, query: _Query) -> _Records:
                 yield [inner + name for name in batch if name[-1:] != b"/"]
 
 
-async def _run(command: Sequence[str], cwd: Path, env: dict[str, str], query: _Query, prefix: bytes = b"") -> _Records:
+async def _run(command: Sequence[str], cwd: Path, env: dict[str, str], query: _Query, stdin: bytes = b"") -> _Records:
     # The home folder is where the user's own ignore rules are.
     env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ} | env
     separator, rest = b"\0" if query.pattern is None else b"\n", b""
     try:
-        async with aclosing(output_of(command, cwd, {**env, "LC_ALL": "C.UTF-8"})) as chunks:
+        async with aclosing(output_of(command, cwd, {**env, "LC_ALL": "C.UTF-8"}, stdin)) as chunks:
             async for chunk in chunks:
                 *records, rest = (rest[:_MAX_RECORD] + chunk).split(separator)
-                yield [record.removeprefix(prefix) for record in records]
+                yield [record.removeprefix(b"./") for record in records]
     except ChildError as error:
         # 1 means no match, and a silent 2 that some file could not be read.
         if error.code != 1 and (error.code != 2 or str(error)):

@@ -107,8 +107,8 @@ async def test_a_rough_server_is_made_usable_and_is_stopped_with_its_children(ws
         assert problem.startswith("The tool 'broken' of the MCP server '1 st' was left out: its input schema")
         assert tools["a_b"].spec.parameters["properties"] == {"__filter": {"type": "array", "items": {}}}
         session = Session(tools)
-        echo = json.loads(await session.a_b(__filter=[1]))
-        assert (echo["name"], echo["arguments"]) == ("a_b", {"$filter": [1]})
+        echo = json.loads(await session.a_b(__filter=["\ud800"]))
+        assert (echo["name"], echo["arguments"]) == ("a_b", {"$filter": ["\ufffd"]})
     assert await ended(echo["pids"])
     with pytest.raises(ToolError, match="has stopped"):
         await session.a_b()
