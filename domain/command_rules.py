@@ -10,7 +10,23 @@ _PLAIN = frozenset(
 # Their next word is a victim, or another program.
 _EXACT = frozenset(
     {"awk", "bash", "builtin", "chmod", "chown", "command", "cp", "dash", "dd", "doas", "env", "eval", "exec", "find"}
-    | {"kill", "ln", "mv", "nice", "nohup", "rm", "rsync", "scp", "sed", "setsid", "sh", "ssh", "stdbuf", "sudo", "time"}
+    | {
+        "kill",
+        "ln",
+        "mv",
+        "nice",
+        "nohup",
+        "rm",
+        "rsync",
+        "scp",
+        "sed",
+        "setsid",
+        "sh",
+        "ssh",
+        "stdbuf",
+        "sudo",
+        "time",
+    }
     | {"timeout", "watch", "xargs", "zsh", "if", "then", "else", "elif", "for", "while", "until", "do", "coproc"}
 )
 _RUNNERS = frozenset({"run", "exec", "dlx", "x", "-m"})  # `uv run pytest` is about pytest

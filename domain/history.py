@@ -51,7 +51,7 @@ def horizon_of(transcript: Transcript, retention: int | None) -> Horizon:
         start = turns[dropped] if dropped else 0
     if transcript.index.summary:
         position, summary = transcript.index.summary
-        if summary.kept_from > start or (summary.kept_from == start and retention != 0):
+        if summary.kept_from > start:
             return Horizon(summary.kept_from, summary, position)
     return Horizon(start)
 
@@ -121,7 +121,9 @@ def _reply_parts(reply: Reply, *, exact: bool) -> tuple[ReplyPart, ...]:
     for part in reply.parts:
         if isinstance(part, ToolCall):
             name, native = legal_name(part.name), part.native if exact else None
-            parts.append(part if name == part.name and native is part.native else replace(part, name=name, native=native))
+            parts.append(
+                part if name == part.name and native is part.native else replace(part, name=name, native=native)
+            )
         elif isinstance(part, Reasoning):
             parts += [part] if exact else []
         elif part.text.strip():

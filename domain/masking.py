@@ -17,7 +17,9 @@ def masked(text: str, secrets: Collection[str]) -> str:
 
 
 def masked_diffs(diffs: Sequence[Diff], secrets: Collection[str]) -> tuple[Diff, ...]:
-    return tuple(replace(diff, old=diff.old and masked(diff.old, secrets), new=masked(diff.new, secrets)) for diff in diffs)
+    return tuple(
+        replace(diff, old=diff.old and masked(diff.old, secrets), new=masked(diff.new, secrets)) for diff in diffs
+    )
 
 
 def refuse_masks(arguments: Json) -> None:

@@ -46,18 +46,23 @@ def of_prefix(transcript: Transcript) -> int:
     return of_text(transcript.instructions()) + tools
 
 
+def of_story(story: Iterable[tuple[int, Entry]], horizon: Horizon) -> int:
+    limit = horizon.summary.clip if horizon.summary else None
+    return sum(
+        min(of_entry(entry), int(limit / BYTES_PER_TOKEN))
+        if limit is not None and isinstance(entry, Result) and position < horizon.summary_at
+        else of_entry(entry)
+        for position, entry in story
+    )
+
+
 def of_next_request(transcript: Transcript, horizon: Horizon, model: str) -> int:
     """The provider's count at the last reply on this prefix, and an estimate for what came after."""
-    binding, summary, total = binding_of(transcript, horizon, model), horizon.summary, 0
-    for position, entry in reversed(transcript.story):
-        if position < horizon.start:
-            break
+    binding, story = binding_of(transcript, horizon, model), transcript.since(horizon.start)
+    for position, entry in reversed(story):
         if isinstance(entry, Reply) and entry.binding == binding and entry.usage.input:
-            return total + entry.usage.input + entry.usage.output
-        size = of_entry(entry)
-        if summary and summary.clip is not None and isinstance(entry, Result) and position < horizon.summary_at:
-            size = min(size, int(summary.clip / BYTES_PER_TOKEN) + _FRAMING)
-        total += size
-    if summary:
+            return entry.usage.input + entry.usage.output + of_story(transcript.since(position + 1), horizon)
+    total = of_prefix(transcript) + of_story(story, horizon)
+    if summary := horizon.summary:
         total += of_text(summary.text) + (0 if summary.task is None else of_entry(transcript.prompt_of(summary.task)))
-    return total + of_prefix(transcript)
+    return total

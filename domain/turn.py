@@ -1,11 +1,11 @@
 """A turn as its caller holds it: events to read, questions to answer, and a way to stop."""
 
 import asyncio
-import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, cast, get_args
 
+from mdagent.domain.stream import Stream
 from mdagent.ports.errors import MdagentError, UsageError
 from mdagent.ports.events import Answer, Event, Failed, Observer, Question, ToolProgress, TurnEnded
 from mdagent.ports.log import Ending
@@ -40,22 +40,7 @@ class Turn:
         return not self._ended.is_set()
 
     def __aiter__(self) -> AsyncIterator[Event]:
-        return self.read(lambda event: (event,))
-
-    def read(self, translate: Callable[[Event], Sequence[Any]]) -> AsyncIterator[Any]:
-        """The events, translated. Leaving the loop early cancels the turn."""
-
-        async def reader() -> AsyncIterator[Any]:
-            try:
-                while event := await self._next():
-                    for translated in translate(event):
-                        yield translated
-            finally:
-                self.cancel()
-
-        events = reader()
-        weakref.finalize(events, self.cancel).atexit = False  # at once, where the `finally` waits for the event loop
-        return events
+        return aiter(Stream(self.take, self.cancel))
 
     def cancel(self) -> None:
         """Only the first call reaches the task, so that its cleaning up is never itself interrupted."""
@@ -66,10 +51,12 @@ class Turn:
     async def wait(self) -> None:
         await self._ended.wait()
 
-    def answer(self, call_id: str, answer: Answer) -> None:
+    def answer(self, call_id: str, answer: str) -> None:
+        if answer not in (answers := get_args(Answer)):
+            raise UsageError(f"'{answer}' is not one of {', '.join(answers)}.", code="unknown_answer")
         question = self._questions.get(call_id)
         if question and not question.done():
-            question.set_result(answer)
+            question.set_result(cast(Answer, answer))
         elif not self.cancelled:
             raise UsageError(f"No question is open for the call '{call_id}'.", code="unknown_question")
 
@@ -96,7 +83,8 @@ class Turn:
             self._drained.clear()
             await self._drained.wait()
 
-    async def _next(self) -> Event | None:
+    async def take(self) -> Event | None:
+        """The next event, or None after the last. Deltas that are already waiting come joined."""
         events = self._events
         while not events:
             if not self.running:

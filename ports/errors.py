@@ -99,9 +99,9 @@ class OutputCapError(ModelError):
         self.cap = cap
 
 
-def did_you_mean(name: str, names: Iterable[str]) -> str:
+def did_you_mean(name: str, names: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to end an error with, or nothing when no name is near."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(name, list(names), n=1)
+    nearest = get_close_matches(name, list(names), n=1, cutoff=cutoff)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""

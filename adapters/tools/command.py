@@ -1,13 +1,17 @@
-"""The run_command tool."""
+"""The run_command tool, and the commands that hooks run."""
 
 import asyncio
+import json
 import os
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 from mdagent.ports.errors import ToolError
+from mdagent.ports.messages import Json
+from mdagent.ports.model import ToolSpec
 from mdagent.ports.shell import Command, Shell
 from mdagent.ports.signature import function_tool
 from mdagent.ports.tools import Confinement, Need, Output, Tool, ToolContext
@@ -21,6 +25,7 @@ _NEEDS: dict[Confinement, Literal["command", "bare-command", "unconfined"]] = {
     "waived": "bare-command",
     "missing": "unconfined",
 }
+_ACTIONS = ("sandbox:execute",)
 _HINT = "If the sandbox is the cause, run it again with network=true or unsandboxed=true, which asks the user."
 _READ_ONLY_HINT = "In this mode the sandbox lets commands write only in $TMPDIR; the user can change the mode."
 
@@ -41,36 +46,52 @@ end with it. The sandbox has no network and writes only to the workspace and $TM
             unsandboxed: Ask the user to run it outside the sandbox.
         """
         _check(command, timeout_seconds)
-        protection = await shell.protection()
-        allowed = protection.network and not context.offline
-        needs = [Need(_NEEDS[protection.confinement], command)]
-        needs += [Need("network", command)] * (network and not allowed)
-        needs += [Need("unsandboxed", command)] * unsandboxed
-        await context.begin(*needs)
-        request = Command(
-            command, timeout_seconds, read_only=context.read_only, network=network or allowed, unsandboxed=unsandboxed
+        text, _ = await _run(
+            shell, context, Command(command, timeout_seconds, network=network, unsandboxed=unsandboxed)
         )
-        capture = _Capture(shell.temp, context)
-        try:
-            ended = await shell.run(request, capture.add)
-        except asyncio.CancelledError:
-            context.progress(capture.text())
-            raise
-        except ToolError as error:
-            raise ToolError(_lines(capture.text(), str(error))) from error
-        finally:
-            capture.close()
-        confined = protection.confinement != "waived" and not unsandboxed
-        hint = (_READ_ONLY_HINT if context.read_only else _HINT) if confined and ended.code != 0 else ""
-        if ended.code is None:
-            stopped = (
-                f"Timed out after {timeout_seconds:g} s and was stopped. Raise timeout_seconds if it needs longer."
-            )
-            raise ToolError(_lines(capture.text(), stopped, *ended.notes, hint))
-        status = f"Exit code {ended.code}." if ended.code else ""
-        return Output(_lines(capture.text(), status, *ended.notes, hint) or "Exit code 0, with no output.")
+        return Output(text)
 
-    return function_tool(run_command, kind="execute", actions=("sandbox:execute",))
+    return function_tool(run_command, kind="execute", actions=_ACTIONS)
+
+
+def command_action(shell: Shell, command: str) -> Tool:
+    """A hook: the command gets the event as JSON on stdin, and fails unless it exits with 0."""
+
+    async def run(event: Json, context: ToolContext) -> Output:
+        text, code = await _run(shell, context, Command(command, _LONGEST_WAIT, json.dumps(event).encode() + b"\n"))
+        if code:
+            raise ToolError(text.removesuffix(_HINT).removesuffix(_READ_ONLY_HINT).strip())
+        return Output(text)
+
+    return Tool(ToolSpec("action", "", {}), run, "execute", begins=True, actions=_ACTIONS)
+
+
+async def _run(shell: Shell, context: ToolContext, asked: Command) -> tuple[str, int]:
+    """What to tell the model, and the exit code."""
+    protection = await shell.protection()
+    allowed = protection.network and not context.offline
+    needs = [Need(_NEEDS[protection.confinement], asked.text)]
+    needs += [Need("network", asked.text)] * (asked.network and not allowed)
+    needs += [Need("unsandboxed", asked.text)] * asked.unsandboxed
+    await context.begin(*needs)
+    command = replace(asked, read_only=context.read_only, network=asked.network or allowed)
+    capture = _Capture(shell.temp, context)
+    try:
+        ended = await shell.run(command, capture.add)
+    except asyncio.CancelledError:
+        context.progress(capture.text())
+        raise
+    except ToolError as error:
+        raise ToolError(_lines(capture.text(), str(error))) from error
+    finally:
+        capture.close()
+    confined = protection.confinement != "waived" and not command.unsandboxed
+    hint = (_READ_ONLY_HINT if command.read_only else _HINT) if confined and ended.code != 0 else ""
+    if ended.code is None:
+        stopped = f"Timed out after {command.timeout:g} s and was stopped. Raise timeout_seconds if it needs longer."
+        raise ToolError(_lines(capture.text(), stopped, *ended.notes, hint))
+    status = f"Exit code {ended.code}." if ended.code else ""
+    return _lines(capture.text(), status, *ended.notes, hint) or "Exit code 0, with no output.", ended.code
 
 
 def _check(command: str, timeout: float) -> None:

@@ -1,0 +1,136 @@
+"""One model call, seen through its faults. This is the only place that retries."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+
+from mdagent.domain.history import History
+from mdagent.domain.run import Run
+from mdagent.ports.errors import (
+    ContextOverflowError,
+    FeatureRefusedError,
+    MdagentError,
+    MissingKeyError,
+    ModelError,
+    OutputCapError,
+    TransientError,
+)
+from mdagent.ports.events import ModelEnded, ModelStarted, Notice
+from mdagent.ports.log import Learned
+from mdagent.ports.messages import well_formed
+from mdagent.ports.model import NO_USAGE, Completion, Request, TextDelta
+
+FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
+LONGEST_RETRY_AFTER = 300.0  # past this, the user would rather be told
+
+
+class ModelCall:
+    """`history` is asked again for each attempt, since a refusal or a fallback changes what may be sent."""
+
+    def __init__(self, run: Run, history: Callable[[str], History], *, shown: bool = True) -> None:
+        self._run, self._history = run, history
+        self._shown = shown and not run.parent
+        self._dropped: set[tuple[str, str]] = set()
+        self.binding = ""
+        self.said: list[str] = []  # by the attempt under way
+
+    async def complete(self) -> Completion:
+        run, failures = self._run, 0
+        while True:
+            try:
+                return await self._attempt()
+            except ContextOverflowError:
+                raise
+            except (ModelError, MissingKeyError) as error:
+                self.said = []
+                failures += isinstance(error, TransientError)
+                if isinstance(error, TransientError) and (wait := self._wait_after(error, failures)) is not None:
+                    self._tell("retry", f"{error} Trying again in {wait:.1f} s.")
+                    await asyncio.sleep(wait)
+                elif not await self._learn(error):
+                    if len(run.models) == 1:
+                        raise
+                    failed, failures = run.models.pop(0), 0
+                    self._tell("retry", f"{failed.id} failed: {error}")
+                    run.emit(Notice("fallback", f"Using {run.model.id} for the rest of this turn."))
+
+    async def _attempt(self) -> Completion:
+        run, model = self._run, self._run.model
+        history = self._history(model.id)
+        self.binding, self.said = history.binding, []
+        ended = ModelEnded(model.id, None, NO_USAGE, "cancelled")
+        run.emit(ModelStarted(model.id))
+        try:
+            completion = await self._stream(self._request(history))
+            if completion.usage.cost is None and run.host.catalog:
+                cost = await run.host.catalog.cost(model.id, completion.usage)
+                completion = replace(completion, usage=replace(completion.usage, cost=cost))
+            ended = ModelEnded(model.id, completion.stop, completion.usage)
+            return completion
+        except Exception as error:
+            ended = ended._replace(error=error.code if isinstance(error, MdagentError) else "internal_error")
+            raise
+        finally:
+            run.emit(ended)
+
+    async def _stream(self, request: Request) -> Completion:
+        completion = None
+        async with aclosing(self._run.model.stream(request)) as chunks:
+            async for chunk in chunks:
+                if isinstance(chunk, Completion):
+                    completion = chunk
+                elif self._shown and chunk.text:
+                    delta = chunk if chunk.text.isascii() else type(chunk)(well_formed(chunk.text))
+                    if isinstance(delta, TextDelta):
+                        self.said.append(delta.text)
+                    self._run.emit(delta)
+        if completion is None:
+            raise TransientError("The model's reply ended before it was complete.")
+        return completion
+
+    def _request(self, history: History) -> Request:
+        run, transcript = self._run, self._run.journal.transcript
+        lessons, tuning = transcript.lessons(run.model.id), run.agent.handle.model
+        without = lessons.without
+        effort = run.effort or ("off" if run.mode() == "fast" else None)
+        max_tokens = None if "max_tokens" in without else tuning.max_tokens
+        return Request(
+            history.system,
+            history.messages,
+            transcript.prefix.tools,
+            effort=None if "effort" in without else effort,
+            temperature=None if "temperature" in without else tuning.temperature,
+            top_p=None if "top_p" in without else tuning.top_p,
+            max_tokens=min(filter(None, (max_tokens, lessons.cap)), default=None),
+            cache_key=run.journal.id[-64:],
+            without=without,
+        )
+
+    def _wait_after(self, error: TransientError, failures: int) -> float | None:
+        if failures >= self._run.host.limits.attempts or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
+            return None
+        backoff = min(LONGEST_WAIT, FIRST_WAIT * 2.0 ** (failures - 1)) * random.uniform(0.5, 1)
+        return max(backoff, error.retry_after or 0)
+
+    async def _learn(self, error: MdagentError) -> bool:
+        """Leave out what the model refused, unless that was just tried."""
+        model = self._run.model.id
+        match error:
+            case FeatureRefusedError():
+                lesson, change = Learned(model, error.feature), f"without `{error.feature}`"
+            case OutputCapError():
+                lesson, change = Learned(model, "cap", error.cap), f"with at most {error.cap} output tokens"
+            case _:
+                return False
+        if (model, lesson.feature) in self._dropped:
+            return False
+        self._dropped.add((model, lesson.feature))
+        await self._run.journal.append(lesson)
+        self._run.emit(Notice("setting_dropped", f"Asking {model} again, {change}. {error}"))
+        return True
+
+    def _tell(self, code: str, text: str) -> None:
+        # `retry` voids the text of the call under way, and a call that is not shown has none.
+        self._run.emit(Notice(code if self._shown else "waiting", text))

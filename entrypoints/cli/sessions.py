@@ -1,0 +1,98 @@
+"""`mdagent sessions`: list, show, export, import and delete."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from mdagent.adapters.store.codec import decode, encode
+from mdagent.domain.acp_updates import fenced
+from mdagent.domain.replay import replay
+from mdagent.domain.transcript import Transcript
+from mdagent.entrypoints.cli.text import harmless, one_line
+from mdagent.entrypoints.container import Container
+from mdagent.entrypoints.service import SessionService
+from mdagent.ports import events
+from mdagent.ports.errors import UsageError
+from mdagent.ports.messages import Text
+from mdagent.ports.model import TextDelta
+
+EXPORT_FORMAT = "mdagent-session/1"
+
+
+async def main(arguments: argparse.Namespace, container: Container) -> int:
+    service = container.service()
+    try:
+        match arguments.action:
+            case "show":
+                _show(Transcript(await service.entries(arguments.id)))
+            case "export" if arguments.format == "json":
+                await _export(service, arguments.id)
+            case "export":
+                text = "\n\n".join(_markdown(Transcript(await service.entries(arguments.id))))
+                print(harmless(text) if sys.stdout.isatty() else text)
+            case "import":
+                print(await _import(service, arguments.file))
+            case "delete":
+                for session_id in arguments.ids:
+                    await service.info(session_id)
+                    await service.delete(session_id)
+            case _:
+                await _list(service, arguments.cwd, arguments.limit)
+    finally:
+        await service.close()
+    return 0
+
+
+async def _list(service: SessionService, cwd: str | None, limit: int) -> None:
+    found = await service.store.sessions(cwd=cwd and os.path.abspath(cwd), limit=max(limit, 0))
+    for one in found:
+        print(harmless(f"{one.id}  {datetime.fromtimestamp(one.updated):%Y-%m-%d %H:%M}  {one.cwd}  {one.title}"))
+    if not found:
+        print("No sessions.", file=sys.stderr)
+
+
+def _show(transcript: Transcript) -> None:
+    from rich.console import Console
+
+    from mdagent.entrypoints.cli.screen import replay_on
+
+    replay_on(Console(highlight=False), replay(transcript))
+
+
+def _markdown(transcript: Transcript) -> Iterator[str]:
+    yield f"# {transcript.title}"
+    for event in replay(transcript):
+        match event:
+            case events.TurnStarted(_, prompt):
+                yield "## User"
+                yield from (part.text if isinstance(part, Text) else "(an image)" for part in prompt)
+                yield "## Agent"
+            case TextDelta(text):
+                yield text
+            case events.ToolEnded(call, output, is_error):
+                yield fenced(f"{one_line(call.title)}{' (failed)' * is_error}\n\n{output.text}")
+
+
+async def _export(service: SessionService, session_id: str) -> None:
+    info, entries = await service.info(session_id), await service.entries(session_id)
+    print(json.dumps({"format": EXPORT_FORMAT, "id": info.id, "agent": info.agent, "entries": [*map(encode, entries)]}))
+
+
+async def _import(service: SessionService, file: str) -> str:
+    try:
+        data = json.loads(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
+        match data:
+            case {"format": kind, "id": str(session_id), "agent": str(agent), "entries": [_, *_] as written}:
+                if kind != EXPORT_FORMAT:
+                    raise ValueError(f"its format is '{kind}', and this mdagent reads '{EXPORT_FORMAT}'")
+                entries = [*map(decode, written)]
+            case _:
+                raise ValueError("it is not what `mdagent sessions export ID --format json` writes")
+    except (OSError, ValueError, RecursionError, UsageError) as error:
+        raise UsageError(f"{file} cannot be imported: {error}") from None
+    await service.insert(session_id, agent, entries)
+    return harmless(session_id)

@@ -1,0 +1,94 @@
+"""What every command does first and last."""
+
+import argparse
+import asyncio
+import gc
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from mdagent.entrypoints.cli.text import harmless
+from mdagent.ports.errors import MdagentError, UnknownSessionError, UsageError
+
+if TYPE_CHECKING:
+    from mdagent.entrypoints.container import Container
+    from mdagent.entrypoints.service import SessionService
+    from mdagent.entrypoints.session import Options, Session
+
+Command: TypeAlias = Callable[[argparse.Namespace, "Container"], Coroutine[Any, Any, int]]
+
+
+def tune() -> None:
+    """What is right only in a process of our own."""
+    from pydantic import BaseModel
+
+    BaseModel.model_config["defer_build"] = True  # the SDKs define hundreds of models, and we use a few
+
+
+def run(command: Command, arguments: argparse.Namespace) -> int:
+    from mdagent.adapters.traces import flush_traces
+    from mdagent.entrypoints.container import Container
+    from mdagent.entrypoints.settings import personal_settings
+
+    try:
+        container = Container(settings=personal_settings(os.environ, arguments.config))
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
+        # Not asyncio.run, which would wait for every thread.
+        return asyncio.new_event_loop().run_until_complete(command(arguments, container))
+    except MdagentError as error:
+        return complain(error)
+    finally:
+        flush_traces()
+
+
+def complain(error: MdagentError) -> int:
+    print(f"mdagent: {harmless(str(error))}", file=sys.stderr)
+    return 2 if isinstance(error, UsageError) else 1
+
+
+def flags(arguments: argparse.Namespace) -> "Options":
+    from mdagent.domain.permissions import checked_rules
+    from mdagent.entrypoints.session import Options
+
+    allow = sorted(checked_rules(arguments.allow or ()))
+    return Options(arguments.cwd, None, arguments.agent, arguments.model, arguments.mode, arguments.effort, allow=allow)
+
+
+@asynccontextmanager
+async def opened(arguments: argparse.Namespace, container: "Container") -> AsyncIterator["Session"]:
+    service, options, session_id = container.service(), flags(arguments), arguments.resume
+    async with AsyncExitStack() as closing:
+        closing.push_async_callback(service.close)
+        if arguments.latest:
+            cwd = os.path.abspath(arguments.cwd or ".")
+            if not (found := await service.store.sessions(cwd=cwd, limit=1)):
+                raise UnknownSessionError(f"There is no session to continue in {cwd}.")
+            session_id = found[0].id
+        session = await (service.start(options) if session_id is None else service.resume(session_id, options))
+        closing.push_async_callback(session.close)
+        yield session
+
+
+def service_for_clients(arguments: argparse.Namespace, container: "Container") -> "SessionService":
+    """With the flags checked now, as far as they can be before there is a workspace."""
+    from mdagent.entrypoints.assembly import usable_model
+
+    service = container.service()
+    if arguments.model:
+        usable_model(service.models, arguments.model, scripts=True)
+    agent = arguments.agent or service.settings.variable("AGENT_FILE")
+    if agent and os.path.isabs(agent):
+        from mdagent.domain.manifest.define import parse_agent_manifest
+        from mdagent.domain.manifest.document import MAX_BYTES
+
+        path = Path(agent, "AGENT.md") if os.path.isdir(agent) else Path(agent)
+        try:
+            parse_agent_manifest(container.files().read(path, MAX_BYTES + 1), path)
+        except OSError as error:
+            raise UsageError(f"{path}: {error.strerror}. Correct the agent's path.") from None
+    return service
