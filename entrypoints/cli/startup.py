@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from mdagent.entrypoints.cli.imports import defer, load_without
 from mdagent.entrypoints.cli.text import harmless
 from mdagent.ports.errors import MdagentError, UnknownSessionError, UsageError
 
@@ -26,15 +27,20 @@ def tune() -> None:
     from pydantic import BaseModel
 
     BaseModel.model_config["defer_build"] = True  # the SDKs define hundreds of models, and we use a few
+    defer("openai.types")  # we send and read plain JSON
+    load_without("dependency_injector.wiring", "starlette")
 
 
 def run(command: Command, arguments: argparse.Namespace) -> int:
     from mdagent.adapters.traces import flush_traces
-    from mdagent.entrypoints.container import Container
+    from mdagent.entrypoints.container import Container, database_path
     from mdagent.entrypoints.settings import personal_settings
 
     try:
-        container = Container(settings=personal_settings(os.environ, arguments.config))
+        settings = personal_settings(os.environ, arguments.config)
+        if database_path(settings) and not settings.config.tools:  # a tool of the user's may use peewee too
+            load_without("peewee", "psycopg")
+        container = Container(settings=settings)
         gc.freeze()
         gc.set_threshold(50_000)
         gc.enable()
