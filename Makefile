@@ -8,7 +8,7 @@ install: $(UV)
 	$(UV) sync --all-extras
 
 demo: install
-	$(RUN) python examples/demo.py $(MODEL)
+	$(RUN) python examples/demo/run.py $(MODEL)
 
 test: install
 	$(RUN) pytest -n auto
