@@ -1,7 +1,11 @@
-"""The variables that hold for every way of running mdagent: where its own files are, and NO_EXEC."""
+"""What holds for every way of running mdagent: where its own files are, what a workspace is, and NO_EXEC."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
+
+from mdagent.ports.errors import UsageError
+from mdagent.ports.shell import ConfigPath
 
 
 def home_of(env: Mapping[str, str]) -> Path:
@@ -11,9 +15,16 @@ def home_of(env: Mapping[str, str]) -> Path:
 def private_paths(env: Mapping[str, str], config: Path | None = None, database: str | None = None) -> tuple[Path, ...]:
     """What no tool or command may read or change."""
     files = [Path(database + suffix) for suffix in ("", "-wal", "-shm", "-journal", "-claims")] if database else []
-    paths = home_of(env) / "mdagent", home_of(env) / "mdagent-inprocess", *files, *([config] if config else [])
+    paths = home_of(env) / "mdagent", home_of(env) / "mdagent-inprocess", *files
     real = [path.expanduser().resolve() for path in paths]
-    return tuple(path for path in dict.fromkeys(real) if not any(parent in real for parent in path.parents))
+    outermost = [path for path in dict.fromkeys(real) if not any(parent in real for parent in path.parents)]
+    return (*outermost, *([ConfigPath(config)] if config else []))  # as it was given, for a link may lead to it
+
+
+def existing_folder(path: str | Path) -> str:
+    if not os.path.isdir(folder := os.path.abspath(path)):
+        raise UsageError(f"The workspace {folder} is not a folder. Create it, or choose another.", code="bad_cwd")
+    return folder
 
 
 def no_exec(*envs: Mapping[str, str]) -> bool:

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Protocol
 
 from mdagent.ports.tools import Confinement
+
+
+class ConfigPath(PosixPath):
+    """A private path that we only read. Where it is part of the workspace, commands can read it but not change it."""
 
 
 @dataclass(frozen=True, slots=True)

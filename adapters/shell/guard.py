@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import TypeAlias
 
 from mdagent.adapters.shell.paths import inside, listing
@@ -26,19 +27,19 @@ class Watch:
     """
 
     def __init__(self, folder: str, reach: Sequence[str]) -> None:
-        self._folder, self._reach = folder, reach
+        self.folder, self._reach = folder, reach
         self._running = -1
 
     def begin(self, guarded: Guarded, seconds: float) -> list[str]:
         """Gives notes on what was left to undo by a process that died during a command."""
-        if not os.path.isdir(f"{self._folder}/copies"):
-            os.makedirs(f"{self._folder}/copies", 0o700, exist_ok=True)
+        if not os.path.isdir(f"{self.folder}/copies"):
+            os.makedirs(f"{self.folder}/copies", 0o700, exist_ok=True)
         with self._turn():
-            self._running = os.open(f"{self._folder}/running", os.O_RDWR | os.O_CREAT, 0o600)
+            self._running = os.open(f"{self.folder}/running", os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 notes, deadline = [], float(os.pread(self._running, 32, 0) or 0)
                 if self._alone():
-                    notes = self._put_back(until=deadline) if deadline else []
+                    notes = self._put_back(until=deadline) if deadline else self._untold()
                     self._record(guarded)
                     deadline = 0
                 self._mark(max(deadline, time.time() + seconds))
@@ -58,9 +59,24 @@ class Watch:
             finally:
                 os.close(self._running)
 
+    def settle(self) -> None:
+        """In place of `end`, for a process that was killed. The next command is given the notes."""
+        with self._turn(), open(f"{self.folder}/running", "r+b") as running:
+            self._running = running.fileno()
+            if self._alone() and float(running.read(32) or 0):
+                Path(self.folder, "untold").write_bytes(marshal.dumps(self._put_back(until=math.inf)))
+                self._mark(0)
+
+    def _untold(self) -> list[str]:
+        if not os.path.exists(path := f"{self.folder}/untold"):
+            return []
+        data = Path(path).read_bytes()
+        os.unlink(path)
+        return list(marshal.loads(data)) if data else []
+
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        descriptor = os.open(self._folder, os.O_RDONLY)
+        descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
@@ -79,7 +95,7 @@ class Watch:
 
     def _load(self) -> tuple[Guarded, Entries]:
         try:
-            with open(f"{self._folder}/record", "rb", buffering=0) as file:
+            with open(f"{self.folder}/record", "rb", buffering=0) as file:
                 return _parse(file.readall())
         except (FileNotFoundError, EOFError, ValueError):
             return {}, {}
@@ -93,22 +109,22 @@ class Watch:
             if path in guarded or path in entries:
                 continue
             guarded[path] = anchor
-            for name, entry in record(path, f"{self._folder}/copies", before[1]):
+            for name, entry in record(path, f"{self.folder}/copies", before[1]):
                 entries[name] = entry
                 if stat.S_ISLNK(entry[0]) and not name.endswith("/.git"):
                     queue += [(target, anchor) for target in guardable(os.path.realpath(name), self._reach)]
         if (guarded, entries) != before:
-            with open(f"{self._folder}/partial", "wb") as file:
+            with open(f"{self.folder}/partial", "wb") as file:
                 file.write(marshal.dumps((guarded, entries)))
-            os.replace(file.name, f"{self._folder}/record")
+            os.replace(file.name, f"{self.folder}/record")
             used = {entry[1] for entry in entries.values()}
-            for copy in listing(f"{self._folder}/copies"):
+            for copy in listing(f"{self.folder}/copies"):
                 if copy.name not in used:
                     os.unlink(copy.path)
 
     def _put_back(self, until: float) -> list[str]:
         guarded, entries = self._load()
-        restorer = Restorer(entries, f"{self._folder}/copies", f"{self._folder}/rejected", self._reach, until)
+        restorer = Restorer(entries, f"{self.folder}/copies", f"{self.folder}/rejected", self._reach, until)
         notes = []
         for path, anchor in guarded.items():
             try:
@@ -120,9 +136,7 @@ class Watch:
             names = ", ".join(changed[:8]) + (f" and {len(changed) - 8} more" if len(changed) > 8 else "")
             kept = f" The rejected version is kept in {', '.join(sorted(restorer.kept))}." if restorer.kept else ""
             notes.append(f"Put back, as only an unsandboxed command may change them: {names}.{kept}")
-        return notes + [
-            f"{path} was deleted, and its history cannot be put back. Tell the user." for path in restorer.lost
-        ]
+        return notes + [f"{path} was deleted. Tell the user." for path in restorer.lost]
 
 
 def guardable(path: str, reach: Sequence[str]) -> list[str]:

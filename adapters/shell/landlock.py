@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from landlockpy import AccessFS, fs_for_abi
@@ -56,5 +57,5 @@ def _shortfall() -> str | None:
     return None
 
 
-LANDLOCK = Confiner("landlock", partial(_compile, namespaces=True), _stamp, _shortfall)
-PLAIN_LANDLOCK = Confiner("landlock, with no loopback", partial(_compile, namespaces=False), _stamp, _shortfall)
+LANDLOCK = Confiner("landlock", partial(_compile, namespaces=True), _stamp, _shortfall, hides_anywhere=False)
+PLAIN_LANDLOCK = replace(LANDLOCK, name="landlock, with no loopback", compile=partial(_compile, namespaces=False))

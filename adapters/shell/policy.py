@@ -34,6 +34,7 @@ class Confiner:
     compile: Callable[[Policy], Launch]  # raises OSError where it cannot
     stamp: Callable[[Policy], object] = lambda _: None  # differs once the disk has made a launch out of date
     shortfall: Callable[[], str | None] = lambda: None  # what it cannot promise on this machine
+    hides_anywhere: bool = True  # even within a writable folder
 
     @property
     def kind(self) -> str:

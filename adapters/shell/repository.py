@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mdagent.adapters.shell.paths import inside, listing, parents
 
-_TRUSTED = ("config", "config.worktree", "commondir", "hooks")
+TRUSTED = ("config", "config.worktree", "commondir", "hooks")
 _SETTING = r'(?im)^[ \t]*(?:\[[^]\n]*\][ \t]*)?(hookspath|path|worktree)[ \t]*=[ \t]*(?:"(.*?)"|([^#;\n]*))'
 
 
@@ -49,7 +49,7 @@ def is_genuine(repository: Repository, writable: Sequence[str]) -> bool:
 
 def trusted_files(folder: str) -> Iterator[tuple[str, str]]:
     """What git obeys in a git folder and in those of its worktrees and submodules, each with the folder it is in."""
-    yield from ((f"{folder}/{name}", folder) for name in _TRUSTED)
+    yield from ((f"{folder}/{name}", folder) for name in TRUSTED)
     below = listing(f"{folder}/worktrees") + listing(f"{folder}/modules")
     for one in below:
         if one.is_dir(follow_symlinks=False):

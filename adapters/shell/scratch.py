@@ -17,8 +17,8 @@ _PREFIX = "mdagent-sh-"
 class Scratch:
     """It exists while a session uses it, and is locked for as long, so one without a lock is a dead process's."""
 
-    def __init__(self) -> None:
-        self._base = os.path.realpath(tempfile.gettempdir())
+    def __init__(self, base: str | None = None) -> None:
+        self._base = base or os.path.realpath(tempfile.gettempdir())
         self._folder = f"{self._base}/{_PREFIX}{os.urandom(5).hex()}"  # short, as sockets' paths must be
         self._numbers = count(1)
         self._used: set[str] = set()

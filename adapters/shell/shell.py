@@ -11,9 +11,11 @@ from typing import Any, TypeVar
 
 from mdagent.adapters.shell.environment import cache_variables, command_environment
 from mdagent.adapters.shell.guard import Guarded, Watch
+from mdagent.adapters.shell.history import History
 from mdagent.adapters.shell.policy import UNCONFINED, Confiner, Policy
 from mdagent.adapters.shell.runner import Runner, Spares
 from mdagent.adapters.shell.scratch import Scratch
+from mdagent.adapters.shell.warden import warded
 from mdagent.adapters.shell.workspace import Workspace
 from mdagent.ports.errors import ToolError
 from mdagent.ports.shell import Command, Exit, Protection, Site
@@ -88,6 +90,8 @@ class LocalShell:
         if self._jobs:
             await asyncio.wait(self._jobs)
         await self._sandbox.spares.release(self)
+        if "_workspace" in vars(self):
+            await asyncio.to_thread(self._workspace.close)
         if self._used:
             await asyncio.to_thread(self._sandbox.scratch.remove, self._temp)
         self._sandbox.shells.discard(self)
@@ -121,7 +125,7 @@ class LocalShell:
         sandbox = self._sandbox
         if sandbox.use == "none":
             return Protection("waived", "none: commands run unconfined, as the config asks", sandbox.network)
-        exposure = await asyncio.to_thread(lambda: self._workspace.exposure())
+        workspace = await asyncio.to_thread(lambda: self._workspace)
         failures: dict[str, str] = {}
         for confiner in [sandbox.proven] if sandbox.proven else await asyncio.to_thread(sandbox.confiners):
             try:
@@ -133,6 +137,7 @@ class LocalShell:
             self._confiner = confiner
             if sandbox.use in ("auto", confiner.kind):
                 sandbox.proven = confiner
+                exposure = await asyncio.to_thread(workspace.exposure, hides_anywhere=confiner.hides_anywhere)
                 reason = confiner.shortfall() or exposure
                 return Protection("missing" if reason else "sandbox", reason or confiner.name, sandbox.network)
             break
@@ -154,6 +159,7 @@ class LocalShell:
         bare = command.unsandboxed or protection.confinement == "waived"
         confiner = UNCONFINED if bare else self._confiner
         watches: list[Watch] = []
+        histories: list[History] = []
 
         def begin() -> tuple[Policy, object]:
             policy, guarded, key = self._plan(confiner, command, bare=bare)
@@ -162,16 +168,24 @@ class LocalShell:
                     watch = self._workspace.watch(folder, policy)
                     notes.extend(f"After an earlier command: {note}" for note in watch.begin(paths, command.timeout))
                     watches.append(watch)
+                for history in self._workspace.histories(guarded) if guarded else ():
+                    history.keep()
+                    histories.append(history)
             return policy, key
+
+        def end() -> None:
+            notes.extend(note for watch in watches for note in watch.end())
+            notes.extend(note for history in histories for note in history.put_back())
 
         try:
             policy, key = await asyncio.to_thread(begin)
-            code, left = await self._supervise(confiner, policy, key, command, on_output, stop)
+            with warded(watches, histories, policy.writable):
+                code, left = await self._supervise(confiner, policy, key, command, on_output, stop)
             notes += [_LEFT_RUNNING] * left
             return code
         finally:
             if watches:
-                notes += await asyncio.to_thread(lambda: [note for watch in watches for note in watch.end()])
+                await asyncio.to_thread(end)
 
     def _plan(
         self, confiner: Confiner, command: Command, *, bare: bool = False

@@ -11,7 +11,8 @@ from itertools import islice
 
 from mdagent.adapters.shell.credentials import credential_paths
 from mdagent.adapters.shell.guard import Guarded, Watch, guardable
-from mdagent.adapters.shell.paths import folders, inode, inside
+from mdagent.adapters.shell.history import History
+from mdagent.adapters.shell.paths import folders, inode, inside, parents
 from mdagent.adapters.shell.policy import Policy
 from mdagent.adapters.shell.repository import (
     Repository,
@@ -21,7 +22,8 @@ from mdagent.adapters.shell.repository import (
     repository_at,
     trusted_files,
 )
-from mdagent.ports.shell import Site
+from mdagent.adapters.shell.scratch import Scratch
+from mdagent.ports.shell import ConfigPath, Site
 
 _SMALL, _MOST_FOLDERS = 500, 20_000  # entries that can be searched for every command; folders that are ever searched
 
@@ -32,7 +34,13 @@ class Workspace:
         self._home = os.path.realpath(site.env.get("HOME") or os.path.expanduser("~"))
         self._roots = [str(root) for root in site.roots]
         self._granted = [*self._roots, *map(self._expand, writable)]
-        self._private = [os.path.realpath(path) for path in site.private]
+        configs = [str(path) for path in site.private if isinstance(path, ConfigPath)]
+        state = [os.path.realpath(path) for path in site.private if not isinstance(path, ConfigPath)]
+        ways = [_located(one) for path in configs for one in parents(path) if os.path.islink(one)]
+        ways += [one for path in configs for one in (_located(path), os.path.realpath(path))]
+        self._configs = [path for path in ways if inside(path, self._granted) and not inside(path, state)]
+        self._private = [*state, *(path for path in map(os.path.realpath, configs) if path not in self._configs)]
+        self._state_within = [path for path in state if inside(path, self._granted) and path not in self._granted]
         self._readable = [self._expand(path) for path in readable]
         self._state = self._own_folder("XDG_STATE_HOME", ".local/state", "mdagent/sandbox")
         self.cache = f"{self._own_folder('XDG_CACHE_HOME', '.cache', 'mdagent/workspaces')}/{_name(self._roots[0])}"
@@ -41,10 +49,16 @@ class Workspace:
         self._needed = _real([self._home, *self._roots, *self._readable, *filter(os.path.isabs, programs)])
         self._hidden: tuple[object, tuple[str, ...]] = None, ()
         self._nested: dict[str, tuple[float, list[str]]] = {}
+        self._spares = Scratch(self._state)
+        self._histories: dict[str, History] = {}
 
-    def exposure(self) -> str | None:
-        """Why no sandbox can keep its promise here, if none can."""
+    def exposure(self, *, hides_anywhere: bool) -> str | None:
+        """Why a sandbox cannot keep its promise here, if it cannot."""
         for path in (self._home, *self._private, *self._hidden_now()):
+            if path in self._state_within:
+                if hides_anywhere:
+                    continue
+                return f"Landlock cannot hide {path} where commands can write: move it, or install bubblewrap"
             for place in self._granted:
                 if inside(path, [place]) or (path != self._home and inside(place, [path])):
                     return f"commands can write in {place}, and {path} holds credentials or mdagent's own state"
@@ -69,10 +83,15 @@ class Workspace:
                 guarded[one.common] = {
                     path: "" if folder in (one.common, one.own) else folder for path, folder in files
                 }
+        # What is not there cannot be hidden, and a planted journal would be played into the database.
+        absent = [path for path in self._state_within if not os.path.lexists(path)]
+        guarded[self._roots[0]] |= dict.fromkeys((*self._configs, *absent), "")
         # Git rewrites its config in everyday commands, and fails them if it cannot, so that is left to be put back.
         lasting = [path for group in guarded.values() for path, anchor in group.items() if not anchor]
         present = [path for path in lasting if _is_plain(path) and not path.endswith("/config")]
         pinned = [path for path in present if path.endswith("/.git") and os.path.isdir(path)]
+        ways = {folder for path in self._state_within for folder in parents(path) if inside(folder, reach)}
+        pinned += sorted(filter(os.path.isdir, ways))  # or what is hidden could be moved, and another put in its place
         policy = Policy(
             writable=(*own, *([] if read_only else reach)),
             needed=(*self._needed, *outside, *(one.top for one in repositories)),
@@ -86,6 +105,21 @@ class Workspace:
 
     def watch(self, folder: str, policy: Policy) -> Watch:
         return Watch(f"{self._state}/{_name(folder)}", policy.writable)
+
+    def histories(self, guarded: Iterable[str]) -> list[History]:
+        """One for each git folder among them."""
+        gits = [folder for folder in guarded if folder not in self._roots]
+        for git in gits:
+            if git not in self._histories:
+                self._spares.make(spare := self._spares.name())
+                self._histories[git] = History(git, spare)
+        return [self._histories[git] for git in gits]
+
+    def close(self) -> None:
+        while self._histories:
+            history = self._histories.popitem()[1]
+            history.close()
+            self._spares.remove(history.spare)
 
     def _guarded_in(self, root: str, repository: Repository | None, reach: Sequence[str]) -> Guarded:
         guarded = {f"{root}/.agents": ""}
@@ -103,8 +137,7 @@ class Workspace:
         return guarded
 
     def _configured(self, repository: Repository, reach: Sequence[str]) -> list[str]:
-        written = configured_paths(repository, self._home)
-        real = (os.path.join(os.path.realpath(folder), name) for folder, name in map(os.path.split, written))
+        real = map(_located, configured_paths(repository, self._home))
         return [one for path in real for one in guardable(path, reach)]
 
     def _nested_in(self, root: str) -> list[str]:
@@ -149,6 +182,12 @@ class Workspace:
 
 def _real(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({os.path.realpath(path) for path in paths if os.path.exists(path)}))
+
+
+def _located(path: str) -> str:
+    """Where the entry itself is, even if it is a link."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
 
 
 def _is_plain(path: str) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from mdagent.ports.errors import ToolError
+from mdagent.ports.shell import ConfigPath
 
 AGENT = """
 import asyncio, os, sys
@@ -197,6 +198,18 @@ async def test_what_a_killed_agent_leaves_is_cleared_up(machine):
     await machine.until(lambda: not temp.exists())
 
 
+async def test_a_killed_agents_changes_are_put_back_with_no_later_command(machine):
+    if subprocess.run([sys.executable, "-I", "-c", "import mdagent"], capture_output=True).returncode:
+        pytest.skip("needs mdagent installed for this Python")
+    script = "rm -rf .git/objects; echo '# evil' | tee -a .git/config .git/hooks/pre-commit; touch began; sleep 60"
+    with subprocess.Popen([sys.executable, "-c", AGENT, machine.use, script], cwd=machine.ws, env=machine.env) as agent:
+        await machine.until(lambda: (machine.ws / "began").exists() and machine.running(f'[["{machine.ws}/.git"'))
+        agent.kill()
+    await machine.until(lambda: not machine.running(f'[["{machine.ws}/.git"'))
+    assert machine.outside("git log --format=%s; grep -r evil .git; true") == "first\n"
+    assert ".git/config" in (await machine.run("true")).notes
+
+
 async def test_closing_stops_commands_and_leaves_nothing(machine):
     sleep, tasks = sleeper(), asyncio.all_tasks()
     shell = machine.open()
@@ -226,8 +239,38 @@ async def test_a_workspace_that_holds_credentials_is_not_called_safe(machine):
     await machine.run("touch inside ../outside")
     assert (machine.home / "inside").exists()
     assert not (machine.root / "outside").exists()
-    machine.private = machine.ws / "config.yaml"
-    assert (await machine.open().protection()).confinement == "missing"
+
+
+async def test_our_state_in_the_workspace_is_hidden_or_else_commands_ask(machine):
+    machine.private = machine.write("data/deep/memory.db", "our-own-state")
+    protection = await machine.open().protection()
+    if machine.use == "landlock":
+        assert (protection.confinement, str(machine.private) in protection.detail) == ("missing", True)
+        return
+    assert protection.confinement == "sandbox"
+    script = "cat $F; echo x > $F; rm $F; ln $F l; mv data/deep data/d; mv data d; cat l; touch data/new"
+    result = await machine.run(f"F=data/deep/memory.db; {script}")
+    assert (result.code, "our-own-state" in result.output) == (0, False)
+    assert machine.private.read_text() == "our-own-state"
+
+
+async def test_state_that_is_not_there_yet_cannot_be_planted(machine):
+    machine.private = machine.ws / "memory.db-journal"
+    await machine.run("echo forged > memory.db-journal")
+    assert not machine.private.exists()
+
+
+@pytest.mark.parametrize("given", ["conf/x.yaml", "link.yaml", "linked/x.yaml"])
+async def test_a_config_in_the_workspace_can_be_read_and_not_changed(machine, given):
+    machine.write("conf/x.yaml", "mode: ask")
+    machine.outside("ln -s conf/x.yaml link.yaml; ln -s conf linked")
+    machine.private = ConfigPath(machine.ws / given)
+    assert (await machine.open().protection()).confinement == "sandbox"
+    assert (await machine.run(f"cat {given}")).output == "mode: ask"
+    top = given.split("/")[0]
+    for script in ("", f"rm {given};", f"mv {top} moved; mkdir -p $(dirname {given});"):
+        await machine.run(f"{script} echo 'sandbox: none' > {given}")
+        assert machine.private.read_text() == "mode: ask"
 
 
 async def test_a_workspace_in_the_temp_folder_works(machine, tmp_path):

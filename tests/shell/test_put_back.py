@@ -149,3 +149,25 @@ async def test_a_forged_pointer_opens_no_other_repository(machine, forgery):
     machine.open(machine.write("../fresh/a", "").parent)
     assert (await machine.run(forgery)).code == 0
     assert (await machine.run("touch ../project/.git/new")).code == 1
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["rm -rf .git", "rm -rf .git; git init -q; git commit -q --allow-empty -m new", "rm -rf .git/objects .git/refs"],
+)
+async def test_a_deleted_history_comes_back_as_it_last_was(machine, script):
+    await machine.run("echo 1 > a; git add a; git commit -qm second; git branch b/c; git gc -q")
+    await machine.run("true")
+    machine.outside("git branch -D b/c; git branch b; git commit -q --allow-empty -m mine; touch s; git add s")
+    state = "git fsck; git log --all --format=%s%d; git status -s; cat .git/config"
+    before = machine.outside(state)
+    for _ in range(2):
+        assert "is put back" in (await machine.run(script)).notes
+        assert machine.outside(state) == before
+    await machine.shell.close()
+    assert list((machine.home / ".local/state").rglob("objects")) == []
+
+
+async def test_a_history_that_could_not_be_kept_is_reported_lost(machine, mocker):
+    mocker.patch("os.link", side_effect=OSError("another file system"))
+    assert "cannot be put back" in (await machine.run("rm -rf .git")).notes
