@@ -51,5 +51,5 @@ def _logger() -> "Logger":
 
     logger.remove()
     # Without `diagnose`, a traceback shows no variable's value.
-    logger.add(sys.stderr, format="{time:HH:mm:ss.SSS} {level} {message}", backtrace=False, diagnose=False)
+    logger.add(sys.stderr, format="{time:YYYY-MM-DDTHH:mm:ss.SSSZ} {level} {message}", backtrace=False, diagnose=False)
     return logger

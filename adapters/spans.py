@@ -1,5 +1,6 @@
 """The event stream as OpenTelemetry spans, by the GenAI conventions."""
 
+import asyncio
 import json
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ _FINISH = {"end": "stop", "max_tokens": "length", "refusal": "content_filter"}
 @dataclass
 class _Turn:
     span: Span
+    task: asyncio.Task[object] | None = field(default_factory=asyncio.current_task)
     model: Span | None = None
     tools: dict[str, Span] = field(default_factory=dict)
     said: list[str] = field(default_factory=list)
@@ -31,16 +33,26 @@ class Spans:
 
     def __init__(self, *, content: bool, provider: trace.TracerProvider | None = None) -> None:
         self._tracer, self._content = trace.get_tracer("mdagent", tracer_provider=provider), content
-        self._turns: dict[str, _Turn] = {}
+        self._turns: dict[str, list[_Turn]] = {}  # a session's next turn can start before the last is told to be over
 
     def __call__(self, session: str, event: events.Event) -> None:
-        if isinstance(event, events.TurnStarted):
-            span = self._start("invoke_agent", event.agent, session, None, {"gen_ai.agent.name": event.agent})
-            self._turns[session] = _Turn(span)
+        turns = self._turns.get(session, [])
+        if isinstance(event, events.Failed | events.TurnEnded):
+            # A turn that was refused, or cancelled before it began, must not end the span of the one that is running.
+            turns = [one for one in turns if not one.task or one.task.done() or one.task is asyncio.current_task()][:1]
+        elif isinstance(event, events.TurnStarted):
+            span = self._begin(session, event.agent).span
             asked = "\n".join(part.text for part in event.prompt if isinstance(part, Text))
             self._record(span, "gen_ai.input.messages", [_message("user", asked)])
-        elif turn := self._turns.get(session):
-            self._follow(session, turn, event)
+        elif isinstance(event, events.ModelStarted) and not turns:  # a slash command's, which has no prompt
+            turns = [self._begin(session, "")]
+        if turns:
+            self._follow(session, turns[-1], event)
+
+    def _begin(self, session: str, agent: str) -> _Turn:
+        turn = _Turn(self._start("invoke_agent", agent, session, None, {"gen_ai.agent.name": agent} if agent else {}))
+        self._turns.setdefault(session, []).append(turn)
+        return turn
 
     def _follow(self, session: str, turn: _Turn, event: events.Event) -> None:
         match event:
@@ -50,6 +62,8 @@ class Spans:
                 provider, _, name = model.partition("/")
                 about = {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
                 turn.model, turn.said = self._start("chat", name, session, turn.parent(), about), []
+                if turn.parent() is turn.span:
+                    turn.span.set_attributes(about)
             case events.ModelEnded(_, stop, usage, error) if turn.model:
                 if stop:
                     turn.model.set_attributes({"gen_ai.response.finish_reasons": [_FINISH[stop]], **_tokens(usage)})
@@ -71,11 +85,13 @@ class Spans:
                 _fail(turn.span, failure.code)
             case events.TurnEnded(reason):
                 turn.span.set_attribute("mdagent.turn.reason", reason)
-                self._turns.pop(session).span.end()
+                turn.span.end()
+                if rest := [one for one in self._turns.pop(session) if one is not turn]:
+                    self._turns[session] = rest
 
     def _start(self, operation: str, subject: str, session: str, parent: Span | None, about: dict[str, str]) -> Span:
         return self._tracer.start_span(
-            f"{operation} {subject}",
+            f"{operation} {subject}".strip(),
             context=trace.set_span_in_context(parent) if parent else None,
             kind=SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
             attributes={"gen_ai.operation.name": operation, "gen_ai.conversation.id": session, **about},

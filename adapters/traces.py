@@ -1,12 +1,14 @@
 """Whether to trace, and through what. With tracing off, nothing here listens and OpenTelemetry is not loaded."""
 
 import sys
+import threading
 from collections.abc import Mapping
 
 from mdagent.ports.errors import ConfigError
 from mdagent.ports.events import Observer
 
 _SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
+_SECONDS_TO_FLUSH = 2
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
@@ -32,7 +34,10 @@ def flush_traces() -> None:
     if "opentelemetry.sdk.trace" in sys.modules:
         from opentelemetry import trace
 
-        getattr(trace.get_tracer_provider(), "shutdown", lambda: None)()
+        # An exporter retries for a long time when its collector is down.
+        flushing = threading.Thread(target=getattr(trace.get_tracer_provider(), "shutdown", None), daemon=True)
+        flushing.start()
+        flushing.join(_SECONDS_TO_FLUSH)
 
 
 def _export(env: Mapping[str, str]) -> None:

@@ -1,10 +1,12 @@
 """Events as ACP session updates."""
 
+import re
 from collections.abc import Sequence
+from urllib.parse import quote
 
 from mdagent.ports import events
 from mdagent.ports.log import Ending
-from mdagent.ports.messages import Image, Json, UserPart
+from mdagent.ports.messages import Image, Json, Text, UserPart
 from mdagent.ports.model import TextDelta, ThoughtDelta
 from mdagent.ports.tools import Diff
 
@@ -15,6 +17,7 @@ STOP_REASONS: dict[Ending, str] = {
     "max_tokens": "max_tokens",
     "refusal": "refusal",
 }
+_ATTACHMENT = r"(?:@(/.*?)(#L\d+-L\d+)?|(\w[\w+.-]*:.*))\n<attachment>\n((?s:.*))\n</attachment>"
 
 
 def to_update(event: events.Event, *, notices: bool = False) -> Json | None:
@@ -54,14 +57,14 @@ def to_update(event: events.Event, *, notices: bool = False) -> Json | None:
     return None
 
 
-def user_chunks(prompt: Sequence[UserPart]) -> list[Json]:
-    blocks = (
-        {"type": "image", "mimeType": part.media_type, "data": part.data}
-        if isinstance(part, Image)
-        else _text(part.text)
-        for part in prompt
-    )
-    return [{"sessionUpdate": "user_message_chunk", "content": block} for block in blocks]
+def attachment(name: str, text: str) -> Text:
+    """An embedded resource as the model reads it. A replay turns it back."""
+    return Text(f"{name}\n<attachment>\n{text}\n</attachment>")
+
+
+def user_chunks(prompt: Sequence[UserPart], message_id: str) -> list[Json]:
+    """The id keeps two prompts apart where no reply came between them."""
+    return [{"sessionUpdate": "user_message_chunk", "messageId": message_id, "content": _block(one)} for one in prompt]
 
 
 def permission_request(question: events.Question) -> tuple[Json, list[Json]]:
@@ -77,6 +80,15 @@ def permission_options(question: events.Question) -> list[Json]:
 
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def _block(part: UserPart) -> Json:
+    if isinstance(part, Image):
+        return {"type": "image", "mimeType": part.media_type, "data": part.data}
+    if not (attached := re.fullmatch(_ATTACHMENT, part.text)):
+        return _text(part.text)
+    path, lines, uri, text = attached.groups("")
+    return {"type": "resource", "resource": {"uri": uri or f"file://{quote(path)}{lines}", "text": text}}
 
 
 def _call(call: events.Call, status: str) -> Json:

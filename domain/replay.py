@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from mdagent.domain.conversation import Conversation
 from mdagent.domain.history import INTERRUPTED, NOT_STARTED
 from mdagent.domain.transcript import Transcript
-from mdagent.ports.events import Call, Event, PlanUpdated, ToolEnded, ToolStarted, TurnStarted
+from mdagent.ports.events import Call, Event, PlanUpdated, ToolEnded, ToolStarted, TurnStarted, UsageUpdated
 from mdagent.ports.log import Prompt, Reply, Result, Started
 from mdagent.ports.messages import Reasoning, Text, ToolCall, well_formed
-from mdagent.ports.model import TextDelta, ThoughtDelta
+from mdagent.ports.model import NO_USAGE, TextDelta, ThoughtDelta
 from mdagent.ports.tools import Output
 
 
@@ -25,6 +26,14 @@ def replay(transcript: Transcript) -> Iterator[Event]:
                     yield ThoughtDelta(well_formed(part.text))
                 case ToolCall():
                     yield from _call(part, outcomes.get(part.id))
+
+
+async def last_usage(conversation: Conversation) -> UsageUpdated | None:
+    transcript, catalog, model = conversation.journal.transcript, conversation.host.catalog, conversation.setup.model
+    if not transcript.used:
+        return None
+    size = transcript.lessons(model).window or (await catalog.window(model) if catalog else None)
+    return UsageUpdated(transcript.used, size, NO_USAGE, transcript.usage)
 
 
 def _call(part: ToolCall, outcome: Started | Result | None) -> Iterator[Event]:

@@ -9,9 +9,10 @@ from mdagent.ports.messages import Json
 from mdagent.ports.model import Effort
 
 
-def modes(session: Session) -> Json:
+def state(session: Session) -> Json:
     available = [{"id": mode, "name": mode.title(), "description": what} for mode, what in MODES.items()]
-    return {"currentModeId": session.setup.mode, "availableModes": available}
+    modes = {"currentModeId": session.setup.mode, "availableModes": available}
+    return {"modes": modes, "configOptions": options(session)}
 
 
 def options(session: Session) -> list[Json]:

@@ -7,16 +7,19 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from acp import schema
+from pydantic import ValidationError
 
+from mdagent.domain.acp_updates import attachment
 from mdagent.domain.opening import Link, Said
 from mdagent.entrypoints.session import Options
 from mdagent.entrypoints.settings import ServerSettings
 from mdagent.ports.errors import UsageError
-from mdagent.ports.messages import Image, Text
+from mdagent.ports.messages import Image, Json, Text, well_formed
+from mdagent.ports.signature import describe_errors
 
 
 def folder(path: str) -> str:
-    if not os.path.isabs(path) or "\0" in path:
+    if not os.path.isabs(path) or "\0" in path or path != well_formed(path):
         raise UsageError(f"'{path}' is not an absolute path.", code="bad_cwd")
     return os.path.normpath(path)
 
@@ -30,27 +33,42 @@ def position(cursor: str | None) -> tuple[float, str] | None:
 
 
 def options(
-    flags: Options,
-    cwd: str,
-    additional_directories: Sequence[str] | None = None,
-    mcp_servers: Sequence[Any] | None = None,
-    **_: object,
-) -> Options:
-    servers = {server.name: _server(server) for server in mcp_servers or ()}
-    return flags._replace(cwd=folder(cwd), directories=[*map(folder, additional_directories or ())], servers=servers)
+    flags: Options, cwd: str, additional_directories: Sequence[str] | None = None, servers: object = None, **_: object
+) -> tuple[Options, list[str]]:
+    """Also gives why each MCP server that cannot be tried was left out."""
+    usable: dict[str, ServerSettings] = {}
+    problems = []
+    for entry in servers if isinstance(servers, list) else [servers] if servers else []:
+        fields = entry if isinstance(entry, dict) else {}
+        name = well_formed(str(fields.get("name", "")))
+        try:
+            if name in usable:
+                raise ValueError("another has the same name.")
+            usable[name] = _server(fields)
+        except ValueError as error:
+            why = describe_errors(error) if isinstance(error, ValidationError) else error
+            problems.append(f"The MCP server '{name}' was left out: {why}")
+    directories = [*map(folder, additional_directories or ())]
+    return flags._replace(cwd=folder(cwd), directories=directories, servers=usable), problems
 
 
 def prompt(blocks: Sequence[Any]) -> list[Said]:
     return [part for block in blocks for part in _parts(block)]
 
 
-def _server(server: Any) -> ServerSettings:
-    """Not validated here: a server that cannot work is named when the others connect."""
-    if isinstance(server, schema.McpServerStdio):
-        env = {one.name: one.value for one in server.env}
-        return ServerSettings.model_construct(command=server.command, args=tuple(server.args), env=env)
-    headers = {one.name: one.value for one in getattr(server, "headers", ())}
-    return ServerSettings.model_construct(url=getattr(server, "url", None), headers=headers)
+def _server(fields: Json) -> ServerSettings:
+    # Clients leave out lists that are empty, and Lua writes them as objects.
+    entry = {"args": [], "env": [], "headers": [], **{key: value for key, value in fields.items() if value}}
+    match entry.get("type", "http" if "url" in entry else "stdio"):
+        case "stdio":
+            program = schema.McpServerStdio.model_validate(entry)
+            env = {one.name: one.value for one in program.env}
+            return ServerSettings.model_construct(command=program.command, args=tuple(program.args), env=env)
+        case "http":
+            remote = schema.McpServerHttp.model_validate(entry)
+            headers = {one.name: one.value for one in remote.headers}
+            return ServerSettings.model_construct(url=remote.url, headers=headers)
+    raise ValueError(f"its transport is {entry['type']!r}, and only stdio and streamable HTTP are supported.")
 
 
 def _parts(block: Any) -> list[Said]:
@@ -64,7 +82,7 @@ def _parts(block: Any) -> list[Said]:
         case schema.EmbeddedResourceContentBlock(resource=resource):
             name = str(_link(resource.uri) or resource.uri)
             if isinstance(resource, schema.TextResourceContents):
-                return [Text(f"{name}\n<attachment>\n{resource.text}\n</attachment>")]
+                return [attachment(name, resource.text)]
             if (resource.mime_type or "").startswith("image/"):
                 return [Text(name), Image(resource.mime_type or "", resource.blob)]
             raise UsageError(f"{name} is neither text nor an image, so it cannot be attached. Give its path instead.")
@@ -72,7 +90,7 @@ def _parts(block: Any) -> list[Said]:
 
 
 def _link(uri: str) -> Link | None:
-    if not uri.startswith(("file:///", "file://localhost/")):
+    if not re.match(r"file:(//(localhost)?)?/(?!/)", uri):  # Java writes one slash
         return None
     parts = urlsplit(uri)
     lines = re.fullmatch(r"L?(\d{1,9})(?:[-:]L?(\d{1,9}))?", parts.fragment)

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import json
 import signal
 import socket
 from contextlib import suppress
@@ -16,10 +17,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from mdagent.entrypoints.acp.agent import AcpAgent
 from mdagent.entrypoints.acp.gate import RemoteGate
-from mdagent.entrypoints.acp.stdio import MESSAGE_LIMIT
+from mdagent.entrypoints.acp.messages import MESSAGE_LIMIT, BadMessageError, parse
 from mdagent.entrypoints.service import SessionService
 from mdagent.entrypoints.session import Options
 from mdagent.ports.errors import UsageError
+from mdagent.ports.messages import well_formed
 
 _agents: ContextVar[list[AcpAgent]] = ContextVar("agents")  # of the connection being served
 
@@ -44,7 +46,7 @@ class App:
         _agents.set(agents)
         self.connections.append(agents)
         try:
-            await self._acp(scope, *_paced(receive, send))
+            await self._acp(scope, *_screened(*_paced(receive, send)))
         finally:
             await asyncio.gather(*(agent.close() for agent in agents))
             self.connections = [one for one in self.connections if one is not agents]
@@ -80,6 +82,24 @@ def _paced(receive: Receive, send: Send) -> tuple[Receive, Send]:
     return paced_receive, paced_send
 
 
+def _screened(receive: Receive, send: Send) -> tuple[Receive, Send]:
+    """Treat messages as stdio does: answer a bad one, and send no lone surrogate."""
+
+    async def screened_send(event: Message) -> None:
+        await send({**event, "text": well_formed(event["text"])} if event.get("text") else event)
+
+    async def screened_receive() -> Message:
+        while (event := await receive())["type"] == "websocket.receive":
+            try:
+                return {"type": event["type"], "text": json.dumps(parse(event.get("text") or event.get("bytes") or ""))}
+            except BadMessageError as error:
+                with suppress(OSError):  # the client has left, which the next event says
+                    await send({"type": "websocket.send", "text": json.dumps(error.response)})
+        return event
+
+    return screened_receive, screened_send
+
+
 class _Server(uvicorn.Server):
     def __init__(self, app: App, gate: RemoteGate, grace: float) -> None:
         settings: dict[str, Any] = {"lifespan": "off", "log_level": "warning", "timeout_graceful_shutdown": 2}
@@ -102,5 +122,6 @@ async def serve(app: App, gate: RemoteGate, host: str, port: int, grace: float) 
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has shut down
     with listener:
-        print(f"Serving ACP at ws://{host}:{listener.getsockname()[1]}/acp", flush=True)
+        shown = f"[{host}]" if ":" in host else host
+        print(f"Serving ACP at ws://{shown}:{listener.getsockname()[1]}/acp", flush=True)
         await _Server(app, gate, grace).serve([listener])

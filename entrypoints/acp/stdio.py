@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import os
 import re
 import signal
+import stat
+import threading
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -13,13 +16,14 @@ from acp.connection import Connection
 
 from mdagent.entrypoints.acp.agent import AcpAgent
 from mdagent.entrypoints.acp.gate import Gate
+from mdagent.entrypoints.acp.messages import MESSAGE_LIMIT, BadMessageError, parse
 from mdagent.entrypoints.service import SessionService
 from mdagent.entrypoints.session import Options
 from mdagent.ports.errors import UsageError
 from mdagent.ports.messages import Json, well_formed
 
-MESSAGE_LIMIT = 64 * 2**20  # twice a prompt's, for JSON's escapes
-_SECONDS_TO_LEAVE = 1.6
+_SECONDS_TO_LEAVE = 1.8
+_SECONDS_TO_READ = 0.3  # for the client to take our last messages
 _ID = re.compile(rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]{1,200}")')
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -31,7 +35,7 @@ class Lines:
         self._reader, self._writer = reader, writer
 
     async def send(self, message: Json) -> None:
-        self._writer.write(well_formed(_encode(message)).encode() + b"\n")
+        self._write(message)
         await self._writer.drain()
 
     async def receive(self) -> Json | None:
@@ -42,38 +46,43 @@ class Lines:
                 if not (line := end.partial):
                     return None
             except asyncio.LimitOverrunError as overrun:
-                await self._refuse_long(overrun.consumed)
-                continue
-            if line.isspace():
+                if failure := await self._skip_long(overrun.consumed):
+                    return failure
                 continue
             try:
-                message = json.loads(line)
-            except (ValueError, RecursionError):
-                await self._refuse(None, RequestError.parse_error())
-                continue
-            if isinstance(message, dict) and message.keys() & {"method", "result", "error"}:
-                return message
-            await self._refuse(message.get("id") if isinstance(message, dict) else None, RequestError.invalid_request())
+                if not line.isspace():
+                    return parse(line)
+            except BadMessageError as error:
+                self._write(error.response)
 
     async def close(self) -> None:
         self._writer.transport.set_write_buffer_limits(0)
-        await self._writer.drain()
+        with suppress(TimeoutError, ConnectionError):
+            await asyncio.wait_for(self._writer.drain(), _SECONDS_TO_READ)
 
-    async def _refuse_long(self, waiting: int) -> None:
-        head, tail = (await self._reader.readexactly(waiting))[:200], b""
-        while not tail:
+    def _write(self, message: Json) -> None:
+        """Never waits, so that the end of stdin is seen even when the client has stopped reading."""
+        if not self._writer.is_closing():
+            self._writer.write(well_formed(_encode(message)).encode() + b"\n")
+
+    async def _skip_long(self, waiting: int) -> Json | None:
+        """Refuses a request. For a response, gives the failure that takes its place."""
+        head = await self._reader.readexactly(200)
+        tail = (await self._reader.readexactly(waiting - 200))[-200:]
+        while not tail.endswith(b"\n"):
             try:
-                tail = (await self._reader.readuntil())[-200:]
+                tail = (tail + await self._reader.readuntil())[-200:]
             except asyncio.LimitOverrunError as overrun:
-                await self._reader.readexactly(overrun.consumed)
+                tail = (await self._reader.readexactly(overrun.consumed))[-200:]
             except asyncio.IncompleteReadError:
-                return
+                return None
         found = _ID.search(head) or _ID.search(tail)
+        request = found and json.loads(found[1])
+        if b'"result"' in head:
+            return BadMessageError(request, RequestError(-32603, "its answer is over 64 MB")).response
         problem = "The message is too large: a prompt may be up to 32 MB. Put it in a file, and name the file."
-        await self._refuse(found and json.loads(found[1]), RequestError(-32602, problem, {"code": "prompt_too_large"}))
-
-    async def _refuse(self, request: object, error: RequestError) -> None:
-        await self.send({"jsonrpc": "2.0", "id": request, "error": error.to_error_obj()})
+        self._write(BadMessageError(request, RequestError(-32602, problem, {"code": "prompt_too_large"})).response)
+        return None
 
 
 async def serve_stdio(service: SessionService, flags: Options, stdin: BinaryIO, stdout: BinaryIO) -> None:
@@ -94,21 +103,21 @@ async def serve_stdio(service: SessionService, flags: Options, stdin: BinaryIO, 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, listening.cancel)
     await asyncio.wait([listening])
-    with suppress(TimeoutError, ConnectionError):
-        async with asyncio.timeout(_SECONDS_TO_LEAVE):
-            await agents[0].close()
-            await asyncio.sleep(0.01)  # for the responses that this has made ready
-            await connection.close()
-            await service.close()
+    # Whatever is stuck by then, be it a hook or a trace exporter. Commands and MCP servers end with this process.
+    threading.Timer(_SECONDS_TO_LEAVE, os._exit, [0]).start()
+    await agents[0].close()
+    await asyncio.sleep(0.01)  # for the responses that this has made ready
+    await connection.close()
+    await service.close()
 
 
 async def _lines(stdin: BinaryIO, stdout: BinaryIO) -> Lines:
+    for stream in (stdin, stdout):
+        if stat.S_IFMT(os.fstat(stream.fileno()).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) and not stream.isatty():
+            raise UsageError("`mdagent acp` talks to an editor, so its stdin and stdout must be pipes.")
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MESSAGE_LIMIT)
-    try:
-        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), stdin)
-        transport, protocol = await loop.connect_write_pipe(
-            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), stdout
-        )
-    except (ValueError, OSError):
-        raise UsageError("`mdagent acp` talks to an editor, so its stdin and stdout must be pipes.") from None
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), stdin)
+    transport, protocol = await loop.connect_write_pipe(
+        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), stdout
+    )
     return Lines(reader, asyncio.StreamWriter(transport, protocol, None, loop))

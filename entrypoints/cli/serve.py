@@ -16,6 +16,8 @@ async def main(arguments: argparse.Namespace, container: Container) -> int:
         raise UsageError("Set MDAGENT_SERVE_TOKEN to a long random value. Clients must send it as a bearer token.")
     if not os.path.isdir(arguments.root):
         raise UsageError(f"--root: {arguments.root} is not a folder.")
+    if min(arguments.max_connections, arguments.max_turns) < 1 or not arguments.grace >= 0:
+        raise UsageError("--max-connections and --max-turns must be 1 or more, and --grace 0 or more.")
     if not all(map(find_spec, ("starlette", "uvicorn", "websockets"))):
         raise UsageError("`mdagent serve` needs the server extra. Install mdagent[server].")
     from mdagent.entrypoints.acp.server import App, serve
