@@ -59,7 +59,9 @@ class Conversation:
         self.setup = setup
         if model:
             self.agent = self.agent._replace(model=model)
-        if not self.busy:
+        if self.journal.is_claimed:
+            await self.journal.append(*self._unsaved_setup())
+        elif not self._starting():
             async with self._writing, self.journal.claimed():
                 self.rest()
                 await self.journal.append(*self._unsaved_setup())
@@ -83,6 +85,8 @@ class Conversation:
         if self.turn:
             self.turn.cancel()
             await self.turn.wait()
+        async with self._writing:  # an earlier turn may still be ending
+            pass
         if self._talked and "conversation-end" in self.agent.hooks:
             self.turn = Turn(self.id, self._last_hooks, observers=self.host.observers)
             await self.turn.wait()
@@ -94,22 +98,31 @@ class Conversation:
     def _run(self, turn: Turn) -> Run:
         return Run(self.agent, self.host, self.journal, turn, mode=lambda: self.setup.mode, effort=self.setup.effort)
 
+    def _starting(self) -> bool:
+        """Whether a turn is under way that has yet to save the setup."""
+        return bool(self.turn and self.turn.running and not (self.turn.cancelled or self.turn.outcome))
+
     def _unsaved_setup(self) -> list[Entry]:
         return [] if self.setup == self.journal.transcript.setup else [self.setup]
 
     async def _claimed(self, turn: Turn, work: Work) -> Ending:
         async with self._writing, self.journal.claimed():  # the lock waits out a cancelled turn's last steps
-            run = self._run(turn)
+            run, transcript = self._run(turn), self.journal.transcript
+            used, window = transcript.used, None
             while self._notices:
                 turn.emit(self._notices.pop(0))
             try:
-                return await work(run)
+                turn.outcome = reason = await work(run)
+                return reason
             finally:
                 self.rest()
-                await self.journal.append(*self._unsaved_setup())
-                if run.usage is not NO_USAGE:
-                    transcript = self.journal.transcript
-                    turn.emit(UsageUpdated(transcript.used, await run.window(), run.usage, transcript.usage))
+                changed = run.usage is not NO_USAGE or transcript.used != used
+                try:
+                    await self.journal.append(*self._unsaved_setup())
+                    window = await run.window() if changed else None
+                finally:
+                    if changed:
+                        turn.emit(UsageUpdated(transcript.used, window, run.usage, transcript.usage))
 
     async def _converse(self, run: Run, said: list[Said]) -> Ending:
         self._talked = True

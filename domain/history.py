@@ -4,11 +4,12 @@ This is a pure function of the log and the target model. Whatever the log holds,
 and until the horizon or the prefix moves, each result extends the last.
 """
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mdagent.domain.transcript import FOREVER, Transcript
+from mdagent.domain.transcript import FOREVER, Lessons, Transcript
 from mdagent.ports.log import Entry, Prompt, Remark, Reply, Result, Started, Summary
 from mdagent.ports.messages import (
     AssistantMessage,
@@ -27,6 +28,9 @@ from mdagent.ports.tools import legal_name
 NOT_STARTED = "Not run: the turn ended before this call started, and it had no effect."
 INTERRUPTED = "Interrupted while it ran: it may have had effects. Check before you repeat it."
 _NO_IMAGE = Text("[An image was left out here: this model refused it.]")
+_REFUSED = Text("[A request that was refused is left out here, with any work that was done on it.]")
+_TOO_LONG = Text("[This message was too long for the model, so most of it is left out.]")
+LONG_PROMPT_KEPT = 1000  # characters
 
 
 class Horizon(NamedTuple):
@@ -57,8 +61,7 @@ def horizon_of(transcript: Transcript, retention: int | None) -> Horizon:
 
 
 def binding_of(transcript: Transcript, horizon: Horizon, model: str) -> str:
-    lessons = transcript.lessons(model)
-    marks = transcript.prefix_at, horizon.start, horizon.summary_at, lessons.images_from, lessons.reasoning_from
+    marks = transcript.prefix_at, horizon.start, horizon.summary_at, transcript.lessons(model).rewritten_at
     return f"{model} {'.'.join(map(str, marks))}"
 
 
@@ -69,14 +72,15 @@ def derive(transcript: Transcript, horizon: Horizon, model: str, until: int = FO
     messages: list[Message] = []
     standing = ""
     if summary := horizon.summary:
-        say(messages, Text(f"<summary>\nThe conversation so far, in short:\n{summary.text}\n</summary>"))
+        if summary.text:
+            say(messages, Text(f"<summary>\nThe conversation so far, in short:\n{summary.text}\n</summary>"))
         if summary.task is not None:
             story.insert(0, (summary.task, transcript.prompt_of(summary.task)))
-    for position, entry in story:
+    for position, entry in _sendable(story, transcript.index.refused, lessons):
         if isinstance(entry, Prompt):
             revised = entry.instructions if position > max(transcript.prefix_at, horizon.start - 1) else ""
             told = _preamble(entry, revised, entry.standing if entry.standing != standing else "")
-            say(messages, *told, *_user_parts(entry, images=position >= lessons.images_from))
+            say(messages, *told, *_user_parts(entry, position, lessons))
             standing = entry.standing
         elif isinstance(entry, Reply):
             parts = _reply_parts(entry, exact=entry.binding == binding and position >= lessons.reasoning_from)
@@ -104,6 +108,25 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[len(text) - half :]}"
 
 
+def checksum(image: Image) -> int:
+    return zlib.crc32(image.data.encode(errors="replace"))
+
+
+def _sendable(story: list[tuple[int, Entry]], refused: set[int], lessons: Lessons) -> Iterator[tuple[int, Entry]]:
+    """Without what would have every later request refused as well."""
+    skipping = False
+    for position, entry in story:
+        if isinstance(entry, Prompt):
+            if skipping := position in refused:
+                entry = replace(entry, parts=(_REFUSED,), context="")
+            elif position in lessons.long_prompts:
+                text = "\n\n".join(part.text for part in entry.parts if isinstance(part, Text))
+                entry = replace(entry, parts=(_TOO_LONG, Text(clip(text, LONG_PROMPT_KEPT))), context="")
+            yield position, entry
+        elif not skipping:
+            yield position, entry
+
+
 def _preamble(prompt: Prompt, revised: str, standing: str) -> Sequence[Text]:
     if not (revised or standing or prompt.context):
         return ()
@@ -111,9 +134,14 @@ def _preamble(prompt: Prompt, revised: str, standing: str) -> Sequence[Text]:
     return [Text("<context>\n" + "\n\n".join(filter(None, (revised, standing, prompt.context))) + "\n</context>")]
 
 
-def _user_parts(prompt: Prompt, *, images: bool) -> list[UserPart]:
-    parts = [part for part in prompt.parts if isinstance(part, Image) or part.text.strip()]
-    return [part if images or isinstance(part, Text) else _NO_IMAGE for part in parts] or [Text("(empty)")]
+def _user_parts(prompt: Prompt, position: int, lessons: Lessons) -> list[UserPart]:
+    parts: list[UserPart] = []
+    for part in prompt.parts:
+        if isinstance(part, Image):
+            parts.append(_NO_IMAGE if lessons.images and position < lessons.images.get(checksum(part), 0) else part)
+        elif part.text.strip():
+            parts.append(part)
+    return parts or [Text("(empty)")]
 
 
 def _reply_parts(reply: Reply, *, exact: bool) -> tuple[ReplyPart, ...]:

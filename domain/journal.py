@@ -21,6 +21,10 @@ class Journal:
         self._writer: Writer | None = None
         self._writing: asyncio.Task[None] | None = None
 
+    @property
+    def is_claimed(self) -> bool:
+        return self._writer is not None
+
     @asynccontextmanager
     async def claimed(self) -> AsyncIterator[None]:
         """Be the session's one writer, having caught up with what others wrote."""

@@ -11,7 +11,7 @@ from mdagent.domain.hooks import fire
 from mdagent.domain.model_call import ModelCall
 from mdagent.domain.run import Run
 from mdagent.domain.tool_calls import run_calls
-from mdagent.ports.errors import ConfigError, ContextOverflowError
+from mdagent.ports.errors import ConfigError, ContentRefusedError, ContextOverflowError
 from mdagent.ports.events import Notice
 from mdagent.ports.log import Ended, Ending, Entry, Remark, Reply, Result
 from mdagent.ports.messages import ReplyPart, Text, ToolCall, well_formed
@@ -30,6 +30,7 @@ _STOPS: dict[Stop, tuple[Ending, str]] = {
 async def take_turn(run: Run, *opening: Entry) -> Ending:
     """Commit the opening, which ends with the Prompt, and work until the turn is over. It is always given an end."""
     reason: Ending = "error"
+    failure: Exception | None = None
     first = not run.journal.transcript.title
     try:
         await run.journal.append(*opening)
@@ -41,18 +42,31 @@ async def take_turn(run: Run, *opening: Entry) -> Ending:
         reason = "cancelled"
         raise
     except Exception as error:
-        await fire(run, "turn-error", error=str(error))
+        failure = error
         raise
     finally:
-        await run.journal.append(Ended(reason))
-        await fire(run, "turn-end", reason=reason)
+        if not run.parent:
+            run.turn.outcome = failure or reason
+        try:
+            await run.journal.append(Ended("refusal" if isinstance(failure, ContentRefusedError) else reason))
+        finally:
+            await _fire_last(run, reason, failure)
     return reason
+
+
+async def _fire_last(run: Run, reason: Ending, failure: Exception | None) -> None:
+    try:
+        if failure:
+            await fire(run, "turn-error", error=str(failure))
+    finally:
+        await fire(run, "turn-end", reason=reason)
 
 
 async def _work(run: Run) -> Ending:
     repeats = _Repeats()
     while not (limit := await _limit_reached(run)):
         await run.turn.keep_pace()
+        run.turn.check()
         run.root.steps += 1
         reply, stop = await _ask_model(run)
         calls = [part for part in reply.parts if isinstance(part, ToolCall)]
@@ -61,6 +75,8 @@ async def _work(run: Run) -> Ending:
             reason, notice = _STOPS[stop]
             if notice:
                 run.emit(Notice(reason, notice))
+            elif reason == "completed" and run.root.steps == 1 and not _has_text(reply):
+                run.emit(Notice("empty_reply", f"{run.model.id} sent an empty reply."))
             return reason
         times = repeats.count(calls, results)
         if times >= STOP_AT:
@@ -70,6 +86,10 @@ async def _work(run: Run) -> Ending:
             await run.journal.append(Remark(_WARNING.format(times)))
     run.emit(Notice("limit", f"Stopped: {limit}."))
     return "max_turns"
+
+
+def _has_text(reply: Reply) -> bool:
+    return any(isinstance(part, Text) and part.text.strip() for part in reply.parts)
 
 
 async def _limit_reached(run: Run) -> str:
@@ -95,9 +115,6 @@ async def _ask_model(run: Run) -> tuple[Reply, Stop]:
             completion = await call.complete()
             break
         except ContextOverflowError as error:
-            if call.said:
-                call.said = []
-                run.emit(Notice("retry", str(error)))
             await compaction.recover(run, error, overflows)
         except asyncio.CancelledError:
             if call.said:  # the user has read it

@@ -2,11 +2,12 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from mdagent.domain.history import History
+from mdagent.domain import tokens
+from mdagent.domain.history import History, checksum
 from mdagent.domain.run import Run
 from mdagent.ports.errors import (
     ContextOverflowError,
@@ -19,8 +20,8 @@ from mdagent.ports.errors import (
 )
 from mdagent.ports.events import ModelEnded, ModelStarted, Notice
 from mdagent.ports.log import Learned
-from mdagent.ports.messages import well_formed
-from mdagent.ports.model import NO_USAGE, Completion, Request, TextDelta
+from mdagent.ports.messages import Image, Message, UserMessage, well_formed
+from mdagent.ports.model import IMAGE_FAULTS, NO_USAGE, Completion, Request, TextDelta, Usage
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
 LONGEST_RETRY_AFTER = 300.0  # past this, the user would rather be told
@@ -32,40 +33,47 @@ class ModelCall:
     def __init__(self, run: Run, history: Callable[[str], History], *, shown: bool = True) -> None:
         self._run, self._history = run, history
         self._shown = shown and not run.parent
-        self._dropped: set[tuple[str, str]] = set()
         self.binding = ""
         self.said: list[str] = []  # by the attempt under way
 
     async def complete(self) -> Completion:
         run, failures = self._run, 0
+        tried: set[Learned] = set()
         while True:
+            history = self._history(run.model.id)
             try:
-                return await self._attempt()
-            except ContextOverflowError:
-                raise
+                return await self._attempt(history)
             except (ModelError, MissingKeyError) as error:
-                self.said = []
+                said, self.said = self.said, []
+                lessons, change = _lessons_of(error, run.model.id, history.messages)
+                if said and (lessons or isinstance(error, ContextOverflowError)):
+                    self._tell("retry", str(error))
+                if isinstance(error, ContextOverflowError):
+                    raise
                 failures += isinstance(error, TransientError)
                 if isinstance(error, TransientError) and (wait := self._wait_after(error, failures)) is not None:
                     self._tell("retry", f"{error} Trying again in {wait:.1f} s.")
                     await asyncio.sleep(wait)
-                elif not await self._learn(error):
-                    if len(run.models) == 1:
-                        raise
+                elif not tried.issuperset(lessons):
+                    tried.update(lessons)
+                    await run.journal.append(*lessons)
+                    run.emit(Notice("setting_dropped", f"Asking {run.model.id} again, {change}. {error}"))
+                elif len(run.models) == 1:
+                    raise
+                else:
                     failed, failures = run.models.pop(0), 0
                     self._tell("retry", f"{failed.id} failed: {error}")
                     run.emit(Notice("fallback", f"Using {run.model.id} for the rest of this turn."))
 
-    async def _attempt(self) -> Completion:
+    async def _attempt(self, history: History) -> Completion:
         run, model = self._run, self._run.model
-        history = self._history(model.id)
         self.binding, self.said = history.binding, []
         ended = ModelEnded(model.id, None, NO_USAGE, "cancelled")
         run.emit(ModelStarted(model.id))
         try:
             completion = await self._stream(self._request(history))
             if completion.usage.cost is None and run.host.catalog:
-                cost = await run.host.catalog.cost(model.id, completion.usage)
+                cost = await run.host.catalog.cost(model.id, self._billed(history, completion))
                 completion = replace(completion, usage=replace(completion.usage, cost=cost))
             ended = ModelEnded(model.id, completion.stop, completion.usage)
             return completion
@@ -74,6 +82,13 @@ class ModelCall:
             raise
         finally:
             run.emit(ended)
+
+    def _billed(self, history: History, completion: Completion) -> Usage:
+        """A server that sends no counts must not slip under a cost limit."""
+        if completion.usage.input or self._run.host.limits.max_cost is None:
+            return completion.usage
+        tools = self._run.journal.transcript.prefix.tools
+        return Usage(tokens.of_history(history, tools), tokens.of_parts(completion.parts))
 
     async def _stream(self, request: Request) -> Completion:
         completion = None
@@ -114,23 +129,35 @@ class ModelCall:
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2.0 ** (failures - 1)) * random.uniform(0.5, 1)
         return max(backoff, error.retry_after or 0)
 
-    async def _learn(self, error: MdagentError) -> bool:
-        """Leave out what the model refused, unless that was just tried."""
-        model = self._run.model.id
-        match error:
-            case FeatureRefusedError():
-                lesson, change = Learned(model, error.feature), f"without `{error.feature}`"
-            case OutputCapError():
-                lesson, change = Learned(model, "cap", error.cap), f"with at most {error.cap} output tokens"
-            case _:
-                return False
-        if (model, lesson.feature) in self._dropped:
-            return False
-        self._dropped.add((model, lesson.feature))
-        await self._run.journal.append(lesson)
-        self._run.emit(Notice("setting_dropped", f"Asking {model} again, {change}. {error}"))
-        return True
-
     def _tell(self, code: str, text: str) -> None:
         # `retry` voids the text of the call under way, and a call that is not shown has none.
         self._run.emit(Notice(code if self._shown else "waiting", text))
+
+
+def _lessons_of(error: MdagentError, model: str, messages: Sequence[Message]) -> tuple[list[Learned], str]:
+    """What to change for the request to be taken, if anything; and that in words."""
+    match error:
+        case FeatureRefusedError() if error.feature in IMAGE_FAULTS:
+            images = _suspects(error.feature, messages)
+            change = "without 1 image" if len(images) == 1 else f"without {len(images)} images"
+            return [Learned(model, "image", checksum(image)) for image in images], change
+        case FeatureRefusedError():
+            return [Learned(model, error.feature)], error.change
+        case OutputCapError():
+            return [Learned(model, "cap", error.cap)], f"with at most {error.cap} output tokens"
+    return [], ""
+
+
+def _suspects(fault: str, messages: Sequence[Message]) -> list[Image]:
+    """The fewest images that could be at fault. Those that have had an answer were good enough then."""
+    images = _images(messages)
+    if fault == "many_images":
+        return images[: (len(images) + 1) // 2]
+    if fault != "large_image":
+        images = _images(messages[-1:]) or images
+    return images if fault == "images" else sorted(images, key=lambda image: len(image.data))[-1:]
+
+
+def _images(messages: Sequence[Message]) -> list[Image]:
+    said = (message for message in messages if isinstance(message, UserMessage))
+    return [part for message in said for part in message.parts if isinstance(part, Image)]

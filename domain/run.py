@@ -107,5 +107,8 @@ class Run:
             await self.root.journal.append(Spent(usage))
 
     async def window(self) -> int | None:
-        learned = self.journal.transcript.lessons(self.model.id).window
-        return learned or (await self.host.catalog.window(self.model.id) if self.host.catalog else None)
+        lessons, listed = self.journal.transcript.lessons(self.model.id), await self.listed_window()
+        return lessons.window if lessons.window and lessons.listed_window == listed else listed
+
+    async def listed_window(self) -> int | None:
+        return await self.host.catalog.window(self.model.id) if self.host.catalog else None

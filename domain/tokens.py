@@ -1,20 +1,22 @@
 """How much of a window things take, without a tokenizer. The provider's own count corrects it at each reply."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 
-from mdagent.domain.history import Horizon, binding_of
+from mdagent.domain.history import History, Horizon, binding_of, clip, derive
 from mdagent.domain.transcript import Transcript
 from mdagent.ports.log import Entry, Prompt, Remark, Reply, Result
 from mdagent.ports.messages import Image, Message, ReplyPart, ToolCall, ToolMessage, UserPart
+from mdagent.ports.model import ToolSpec
 
-BYTES_PER_TOKEN = 3.5
+_BYTES_PER_TOKEN = 3.5
 _IMAGE = 1600
 _FRAMING = 12  # a role, an id, brackets
 
 
 def of_text(text: str) -> int:
     size = len(text) if text.isascii() else len(text.encode(errors="replace"))
-    return int(size / BYTES_PER_TOKEN) + _FRAMING
+    return int(size / _BYTES_PER_TOKEN) + _FRAMING
 
 
 def of_parts(parts: Iterable[UserPart | ReplyPart]) -> int:
@@ -41,28 +43,32 @@ def of_entry(entry: Entry) -> int:
     return 0
 
 
-def of_prefix(transcript: Transcript) -> int:
-    tools = sum(of_text(f"{tool.name}{tool.description}{tool.parameters}") for tool in transcript.prefix.tools)
-    return of_text(transcript.instructions()) + tools
+def of_history(history: History, tools: Iterable[ToolSpec]) -> int:
+    specs = sum(of_text(f"{tool.name}{tool.description}{tool.parameters}") for tool in tools)
+    return of_text(history.system) + specs + sum(map(of_message, history.messages))
 
 
-def of_story(story: Iterable[tuple[int, Entry]], horizon: Horizon) -> int:
-    limit = horizon.summary.clip if horizon.summary else None
-    return sum(
-        min(of_entry(entry), int(limit / BYTES_PER_TOKEN))
-        if limit is not None and isinstance(entry, Result) and position < horizon.summary_at
-        else of_entry(entry)
-        for position, entry in story
-    )
+def estimate(transcript: Transcript, horizon: Horizon, model: str) -> int:
+    return of_history(derive(transcript, horizon, model), transcript.prefix.tools)
 
 
 def of_next_request(transcript: Transcript, horizon: Horizon, model: str) -> int:
     """The provider's count at the last reply on this prefix, and an estimate for what came after."""
-    binding, story = binding_of(transcript, horizon, model), transcript.since(horizon.start)
-    for position, entry in reversed(story):
+    binding, after = binding_of(transcript, horizon, model), 0
+    for position, entry in reversed(transcript.since(horizon.start)):
         if isinstance(entry, Reply) and entry.binding == binding and entry.usage.input:
-            return entry.usage.input + entry.usage.output + of_story(transcript.since(position + 1), horizon)
-    total = of_prefix(transcript) + of_story(story, horizon)
-    if summary := horizon.summary:
-        total += of_text(summary.text) + (0 if summary.task is None else of_entry(transcript.prompt_of(summary.task)))
-    return total
+            if transcript.turn_of(position) in transcript.index.refused:
+                break
+            return entry.usage.input + entry.usage.output + after
+        after += of_entry(entry)
+    return estimate(transcript, horizon, model)
+
+
+def clip_limit(texts: Sequence[str], room: float) -> int:
+    """The most characters that each text may keep, for all to fit in so many tokens."""
+    limits = range(max(map(len, texts), default=0) + 1)
+    return max(0, bisect_right(limits, room, key=lambda limit: sum(of_text(clip(one, limit)) for one in texts)) - 1)
+
+
+def fitted(text: str, room: float) -> str:
+    return text if of_text(text) <= room else clip(text, clip_limit([text], room))

@@ -33,10 +33,10 @@ async def run_calls(run: Run, calls: Sequence[ToolCall]) -> list[Result]:
     async def run_one(call: ToolCall) -> None:
         about = {"toolCallId": run.label + call.id, "toolName": call.name, "arguments": call.arguments}
         await fire(run, "tool-call", **about)
+        run.turn.check()
         output, is_error = await contexts[call.id].execute(call.arguments)
         await record({call.id: (output, is_error)})
-        if run.turn.cancelled:  # and the tool went on regardless
-            raise asyncio.CancelledError
+        run.turn.check()
         await fire(run, "tool-error" if is_error else "tool-result", **about, result=output.text)
 
     try:

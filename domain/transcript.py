@@ -1,12 +1,13 @@
 """What a log says so far: a fold over its entries."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import itemgetter
 
 from mdagent.ports.log import (
     Allowed,
+    Ended,
     Entry,
     Learned,
     Prefix,
@@ -32,20 +33,27 @@ class Lessons:
 
     without: frozenset[str] = frozenset()
     window: int | None = None
+    listed_window: int | None = None  # what the catalog said at the time
     cap: int | None = None
-    images_from: int = 0  # those before this position are left out
+    images: dict[int | None, int] = field(default_factory=dict)  # by checksum: left out before this position
+    long_prompts: set[int | None] = field(default_factory=set)
     reasoning_from: int = 0
+    rewritten_at: int = 0  # the last lesson that changed earlier messages
 
     def learn(self, position: int, lesson: Learned) -> None:
         match lesson.feature:
             case "window":
-                self.window = lesson.value
+                self.window, self.listed_window = lesson.value, lesson.instead_of
             case "cap":
                 self.cap = lesson.value
-            case "images":
-                self.images_from = position
+            case "image":
+                self.images[lesson.value] = self.rewritten_at = position
+            case "prompt":
+                self.long_prompts.add(lesson.value)
+                self.rewritten_at = position
             case "reasoning":  # once may be a stale block; twice is a model that takes none
                 self.reasoning_from = FOREVER if self.reasoning_from else position
+                self.rewritten_at = position
             case feature:
                 self.without |= {feature}
 
@@ -55,6 +63,7 @@ class _Index:
     """What the standing turns hold, ready to look up."""
 
     turns: list[int] = field(default_factory=list)
+    refused: set[int] = field(default_factory=set)  # of those turns
     summary: tuple[int, Summary] | None = None
     revisions: list[tuple[int, str]] = field(default_factory=list)
     seen: dict[str, list[Seen]] = field(default_factory=dict)
@@ -65,6 +74,8 @@ class _Index:
                 self.turns.append(position)
                 if entry.instructions:
                     self.revisions.append((position, entry.instructions))
+            case Ended("refusal"):
+                self.refused.update(self.turns[-1:])
             case Summary():
                 self.summary = position, entry
             case Result():
@@ -106,19 +117,22 @@ class Transcript:
                 self.usage += entry.usage
             case Undone():
                 del self.story[self._find(entry.turn) :]
-                self.index = _Index()
+                self.index, self.used = _Index(), 0
                 for kept in self.story:
-                    self.index.add(*kept)
+                    self._index(*kept)
             case _:
                 self._count(entry)
                 self.story.append((position, entry))
-                self.index.add(position, entry)
+                self._index(position, entry)
 
     def lessons(self, model: str) -> Lessons:
         return self._lessons.get(model) or self._lessons.setdefault(model, Lessons())
 
     def since(self, position: int) -> list[tuple[int, Entry]]:
         return self.story[self._find(position) :]
+
+    def turn_of(self, position: int) -> int:
+        return self.index.turns[bisect_right(self.index.turns, position) - 1]
 
     def prompt_of(self, turn: int) -> Prompt:
         prompt = self.story[self._find(turn)][1]
@@ -133,6 +147,13 @@ class Transcript:
     def _find(self, position: int) -> int:
         return bisect_left(self.story, position, key=itemgetter(0))
 
+    def _index(self, position: int, entry: Entry) -> None:
+        self.index.add(position, entry)
+        if isinstance(entry, Reply):
+            self.used = entry.usage.input + entry.usage.output or self.used
+        elif isinstance(entry, Summary):
+            self.used = entry.used
+
     def _count(self, entry: Entry) -> None:
         match entry:
             case Prompt() if not self.title:
@@ -140,9 +161,11 @@ class Transcript:
                 self.title = " ".join(text.lstrip()[: 4 * TITLE_LENGTH].split())[:TITLE_LENGTH] or "Untitled"
             case Reply():
                 self.usage += entry.usage
-                self.used = entry.usage.input + entry.usage.output or self.used
                 self.calls += sum(isinstance(part, ToolCall) for part in entry.parts)
-            case Summary():
+                lessons = self.lessons(entry.model)
+                if lessons.window and entry.usage.input > lessons.window:
+                    lessons.window = None  # it has just taken more
+            case Summary() | Ended("max_tokens"):
                 self._lift_caps()
 
     def _lift_caps(self) -> None:

@@ -27,6 +27,7 @@ class Turn:
     ) -> None:
         self.session_id, self.interactive = session_id, interactive
         self.cancelled = False
+        self.outcome: Ending | BaseException | None = None  # once it is set, a cancel only cuts the tidying up short
         self.asking = asyncio.Lock()  # one question at a time, so that an "always" can answer the next
         self._observers = observers
         self._events: deque[Event] = deque()
@@ -47,6 +48,11 @@ class Turn:
         if not self.cancelled and not self._task.done() and not self._task.get_loop().is_closed():
             self.cancelled = True
             self._task.cancel()
+
+    def check(self) -> None:
+        """Stop here if a tool, a hook or a model has swallowed the cancel."""
+        if self.cancelled:
+            raise asyncio.CancelledError
 
     async def wait(self) -> None:
         await self._ended.wait()
@@ -103,13 +109,11 @@ class Turn:
 
     def _end(self, task: asyncio.Task[Ending]) -> None:
         self._ended.set()
-        if task.cancelled():
-            self.emit(TurnEnded("cancelled"))
-        elif error := task.exception():
-            self.emit(Failed(as_mdagent_error(error)))
-            self.emit(TurnEnded("error"))
-        else:
-            self.emit(TurnEnded(task.result()))
+        outcome = (self.outcome or "cancelled") if task.cancelled() else task.exception() or task.result()
+        if isinstance(outcome, BaseException):
+            self.emit(Failed(as_mdagent_error(outcome)))
+            outcome = "error"
+        self.emit(TurnEnded(outcome))
 
 
 def as_mdagent_error(error: BaseException) -> MdagentError:

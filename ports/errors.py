@@ -59,6 +59,12 @@ class RejectedKeyError(ModelError):
     code = "rejected_key"
 
 
+class ContentRefusedError(ModelError):
+    """The provider's filter blocked the input, and would block every request that held it."""
+
+    code = "content_refused"
+
+
 class TransientError(ModelError):
     """Overload, throttling, or a stream that was cut or stalled."""
 
@@ -80,13 +86,13 @@ class ContextOverflowError(ModelError):
 
 
 class FeatureRefusedError(ModelError):
-    """The request can work without one feature; see `Request.without`."""
+    """The request can work without one feature; see `Request.without`. `change` tells people what that amounts to."""
 
     code = "feature_refused"
 
-    def __init__(self, message: str, *, feature: str) -> None:
+    def __init__(self, message: str, *, feature: str, change: str = "") -> None:
         super().__init__(message)
-        self.feature = feature
+        self.feature, self.change = feature, change or f"without `{feature}`"
 
 
 class OutputCapError(ModelError):

@@ -88,6 +88,7 @@ class Summary:
     kept_from: int
     task: int | None = None  # the turn that it cuts, whose prompt is kept word for word
     clip: int | None = None  # to fit at all, each result before this entry is cut to so many characters
+    used: int = 0  # about how many tokens are left in view
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,11 +98,15 @@ class Undone:
 
 @dataclass(frozen=True, slots=True)
 class Learned:
-    """What a refusal taught about a model: a feature to leave out, or the `value` of its `window` or `cap`."""
+    """What a refusal taught about a model: a feature to leave out, or a `value`.
+
+    That is the size of its `window` or `cap`, the checksum of an `image`, or the position of too long a `prompt`.
+    """
 
     model: str
     feature: str
     value: int | None = None
+    instead_of: int | None = None  # the window that the catalog gave; if that changes, the user knows better
 
 
 @dataclass(frozen=True, slots=True)

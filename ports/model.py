@@ -8,6 +8,7 @@ from mdagent.ports.messages import Json, Message, ReplyPart
 
 Effort: TypeAlias = Literal["off", "low", "medium", "high", "xhigh"]
 Stop: TypeAlias = Literal["end", "max_tokens", "refusal"]
+IMAGE_FAULTS = ("images", "many_images", "large_image", "wide_image")  # large is in bytes, and wide in pixels
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,8 @@ class Request:
     message is empty or ends in reasoning. A user message can follow a tool message.
 
     `without` holds each feature that this model has refused, as its adapter named it. The domain itself leaves out
-    `temperature`, `top_p`, `max_tokens`, `effort`, `images` and `reasoning` (that of earlier replies).
+    `temperature`, `top_p`, `max_tokens`, `effort` and `reasoning` (that of earlier replies). For any of IMAGE_FAULTS it
+    chooses which images to leave out.
     """
 
     system: str

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 DEFAULT_CAP = 32_000
 SMALLEST_BUDGET = 1024
+LARGEST_IMAGE = 5 * 2**20  # in base64
 BUDGETS = {"low": 2048, "medium": 8192, "high": 16_000, "xhigh": 32_000}
 # The list of models that take a budget is closed, so every id that is new to us counts as adaptive.
 TAKES_A_BUDGET = re.compile(r"claude-(3|\w+-4(-[015])?(-\d{8}|-latest)?$)")
@@ -89,8 +90,10 @@ def _block(draft: Draft, part: UserPart | ReplyPart) -> Json | None:
             call_id = draft.call_id(part, draft.native(part).get("id"))
             return {"type": "tool_use", "id": call_id, "name": part.name, "input": part.arguments}
         case Image():
-            draft.used.add("images")
-            return {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": part.data}}
+            if len(data := draft.image_data(part)) > LARGEST_IMAGE:
+                why = f"An image takes {len(data) / 2**20:.1f} MB in base64, and {draft.model} takes at most 5."
+                raise FeatureRefusedError(why, feature="large_image")
+            return {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": data}}
         case Reasoning():
             native = draft.native(part)
             if "data" in native:

@@ -103,13 +103,17 @@ def _look_up(model: str) -> _Row:
     provider, _, name = model.partition("/")
     listed_as = LISTED_AS.get(provider)
     try:
-        _, info = get_snapshot().find_provider_model(name or provider, None, listed_as, None)
+        listed, info = get_snapshot().find_provider_model(name or provider, None, listed_as, None)
     except LookupError:
         return _Row()
+    window = info.context_window
+    if not window and name.endswith("-latest"):  # an alias for one of its family, so at least the least of those
+        family = (one.context_window for one in listed.models if one.id.startswith(name.removesuffix("latest")))
+        window = min(filter(None, family), default=None)
     if listed_as is None:  # a gateway: the model's name tells its window, but not what the gateway charges
-        return _Row(info.context_window)
+        return _Row(window)
     prices = info.prices if isinstance(info.prices, list) else [ConditionalPrice(prices=info.prices)]
-    return _Row(info.context_window, [_tariff(price) for price in prices])
+    return _Row(window, [_tariff(price) for price in prices])
 
 
 def _tariff(price: "ConditionalPrice") -> _Tariff:

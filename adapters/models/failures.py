@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from mdagent.adapters.models.wire import Draft
 from mdagent.ports.errors import (
+    ContentRefusedError,
     ContextOverflowError,
     FeatureRefusedError,
     ModelError,
@@ -18,11 +19,13 @@ from mdagent.ports.errors import (
 from mdagent.ports.messages import Json
 
 SMALLEST_USEFUL_CAP = 1024  # with less room than this for the reply, it is the input that must shrink
+HEAVY_IMAGES = 2**19  # bytes; from here on, they are what makes a request too large to upload
 
 NO_CREDIT = r"insufficient_quota|enforced_spend_limit|billing_(error|hard_limit)|credit balance is too low"
 BAD_KEY = r"authentication_error|invalid_api_key|api key not valid|(incorrect|pass a valid) api key"
 THROTTLED = r"rate.?limit|too many requests|throttl|overloaded"
 CLIENT_FAULT = r"invalid_(request|prompt|image)|permission_error|not_found_error|content.?(policy|filter)"
+FILTERED = r"content_policy_violation|'content_filter'|content management policy|(input|prompt) was flagged"
 OVERFLOW = (
     r"context.?(length|window|size|limit)|(prompt|input) (is )?too long|request_too_large"
     r"|maximum prompt length|input token count.*exceeds|reduce the length of the messages"
@@ -55,6 +58,9 @@ FEATURES = {
         r"|reasoning_(content|details)|redacted_thinking|assistant.{1,4}reasoning|'input\[\d+\]\.(id|phase))"
     ),
     "empty_reasoning": r"reasoning_content(?!.*(must be passed back|is missing))",
+    "many_images": r"many.image|number of images|at most \d+ image|up to \d+ images",
+    "wide_image": r"image.*(dimension|pixels)",
+    "large_image": r"image.*(exceed|too (large|big)|larger than)|(exceed|too (large|big)).*image",
     "images": r"image|\bvision|multi-?modal",
     "thinking_display": r"\bdisplay\b",
     "budget_thinking": r"thinking\.type\.enabled",
@@ -64,6 +70,21 @@ FEATURES = {
     "effort": r"effort|output_config|\bthinking\b|\breasoning\b",
     "max_tokens_name": r"max_completion_tokens",
     "max_tokens": CAP_FIELD,
+}
+# What the next request does, for the features that are not simply a field of that name.
+CHANGES = {
+    "cache_control": "without cache marks",
+    "include": "without asking for encrypted reasoning",
+    "reasoning_summary": "without asking for summaries of its reasoning",
+    "calls_without_reasoning": "with an empty `reasoning_content` on earlier calls",
+    "reasoning": "without its earlier reasoning",
+    "empty_reasoning": "without an empty `reasoning_content` on earlier calls",
+    "thinking_display": "without asking to see its thinking",
+    "budget_thinking": "with adaptive thinking in place of a budget",
+    "effort_off": "with effort `low` in place of `off`",
+    "effort_xhigh": "with effort `high` in place of `xhigh`",
+    "adaptive_thinking": "without adaptive thinking",
+    "max_tokens_name": "with the output cap under its other name",
 }
 
 
@@ -106,6 +127,10 @@ def classify(message: str, status: int, envelope: Json, headers: Mapping[str, st
         return ModelError(message)
     if status in (402, 408, 409, 429) or (status != 413 and re.search(THROTTLED, text)):
         return TransientError(message, retry_after=wait)
+    if status == 413 and draft and draft.image_bytes > HEAVY_IMAGES:
+        return FeatureRefusedError(message, feature="large_image")
+    if status < 500 and re.search(FILTERED, text):
+        return ContentRefusedError(message)
     if status == 413 or re.search(OVERFLOW, text):
         return _too_large(message, text, draft)
     if "/v1/responses" in text and draft and draft.wire == "openai-chat":
@@ -117,7 +142,7 @@ def classify(message: str, status: int, envelope: Json, headers: Mapping[str, st
         r"not support|unsupported|invalid_encrypted|missing data", text
     )
     if refused and draft and (feature := _blamed(text, draft)):
-        return FeatureRefusedError(message, feature=feature)
+        return FeatureRefusedError(message, feature=feature, change=CHANGES.get(feature, ""))
     if (status == 200 or status >= 500) and status != 501 and headers.get("x-should-retry") != "false":
         return TransientError(message, retry_after=wait)
     return ModelError(message)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from mdagent.ports.messages import Image, Json, ReplyPart, ToolCall, well_formed
-from mdagent.ports.model import NO_USAGE, Request, Stop, TextDelta, ThoughtDelta
+from mdagent.ports.model import IMAGE_FAULTS, NO_USAGE, Request, Stop, TextDelta, ThoughtDelta
 
 if TYPE_CHECKING:
     import httpx2
@@ -34,6 +34,7 @@ class Draft:
         self.body: Json = {"model": model, "stream": True}
         self.used: set[str] = set()
         self.cap: int | None = None
+        self.image_bytes = 0
         self._call_ids: dict[str, str] = {}
         self._taken: set[str] = set()
 
@@ -70,9 +71,13 @@ class Draft:
             return "none" if self.use("effort_off") else "low"
         return "high" if effort == "xhigh" and not self.use("effort_xhigh") else effort
 
+    def image_data(self, image: Image) -> str:
+        self.used.update(IMAGE_FAULTS)
+        self.image_bytes += len(image.data)
+        return image.data
+
     def data_url(self, image: Image) -> str:
-        self.used.add("images")
-        return f"data:{image.media_type};base64,{image.data}"
+        return f"data:{image.media_type};base64,{self.image_data(image)}"
 
     def native(self, part: ReplyPart) -> Json:
         """What this wire kept to send the part back; nothing, if another wire made it."""

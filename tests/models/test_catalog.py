@@ -61,3 +61,8 @@ async def test_a_gateway_has_a_window_but_only_the_price_that_it_reports():
     assert (await catalog.window(model), await catalog.cost(model, Usage(9, 9))) == (400_000, None)
     assert await catalog.cost(model, Usage(cost=0.5)) == 0.5
     assert await catalog.window("ollama/gpt-5") is None
+
+
+@pytest.mark.parametrize(("alias", "window"), [("mistral-large-latest", 262_144), ("ministral-3b-latest", 131_072)])
+async def test_an_alias_has_the_smallest_window_of_its_family(alias, window):
+    assert await PriceCatalog(None, {}).window(f"mistral/{alias}") == window

@@ -47,7 +47,7 @@ async def failure(server, model, say, *messages, **settings):
         ("claude-haiku-4-5", "high", f'"thinking.type.enabled" {USE_ADAPTIVE}', "budget_thinking"),
         (CLAUDE, "xhigh", "This model does not support effort level 'xhigh'.", "effort_xhigh"),
         (CLAUDE, None, "system.0.cache_control: Extra inputs are not permitted", "cache_control"),
-        (CLAUDE, None, "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum", "images"),
+        (CLAUDE, None, "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum", "large_image"),
         (CHAT, None, "Unrecognized request argument supplied: stream_options", "stream_options"),
         (CHAT, None, "Unknown name prompt_cache_key", "prompt_cache_key"),
         (CHAT, None, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.", "max_tokens_name"),
@@ -85,7 +85,7 @@ async def test_a_refusal_names_its_feature_once(server, model, effort, said, fea
     before = server.last.body
     second = await failure(server, model, refusal, *history, **settings, without=frozenset([feature]))
     assert getattr(second, "feature", None) != feature
-    assert feature == "images" or server.last.body != before  # the caller is the one to take images out
+    assert "image" in feature or server.last.body != before  # the caller is the one to take images out
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,9 @@ class _Connection(StreamRequestHandler):
         """Answer one request, and say whether the connection is still good."""
         lines = (line.decode("latin-1").partition(":") for line in iter(lambda: self.rfile.readline().strip(), b""))
         headers = {name.lower(): value.strip() for name, _, value in lines}
-        raw = self.rfile.read(int(headers.get("content-length", 0)))
+        raw = self.rfile.read(length := int(headers.get("content-length", 0)))
+        if not raw or len(raw) < length:  # the client was cancelled or killed while it sent
+            return False
         _, provider, *_, endpoint = path.split("/")
         if endpoint == "embeddings":
             self.server.embedded.append(body := json.loads(raw))
