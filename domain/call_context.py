@@ -9,7 +9,7 @@ from mdagent.domain.history import INTERRUPTED, NOT_STARTED, clip
 from mdagent.domain.masking import masked, masked_diffs, refuse_masks
 from mdagent.domain.run import Run
 from mdagent.ports.errors import StoreError, ToolError
-from mdagent.ports.events import Call, Question, ToolAllowed, ToolEnded, ToolProgress, ToolStarted
+from mdagent.ports.events import Call, Notice, Question, ToolAllowed, ToolEnded, ToolProgress, ToolStarted
 from mdagent.ports.log import Allowed, Started
 from mdagent.ports.messages import Json, well_formed
 from mdagent.ports.tools import Diff, Need, Output, Seen, Tool
@@ -43,7 +43,7 @@ class CallContext:
         return self.run.journal.transcript.index.seen.get(path, ())
 
     def progress(self, text: str) -> None:
-        self._progress = masked(text, self._tool.secrets())
+        self._progress = masked(text, self._tool.secrets(), unfinished=True)
         if self._announced:
             self.run.emit(ToolProgress(self.call, self._progress))
 
@@ -65,6 +65,7 @@ class CallContext:
         try:
             if not (tool.read_only or self._aside):
                 refuse_masks(arguments)
+                tool.secrets()  # learn them while their files are still where they were
             if not tool.begins:
                 await self.begin(*(() if tool.read_only else (Need("effect", tool.spec.name),)))
             output, is_error = await tool.run(arguments, self), False
@@ -112,6 +113,8 @@ class CallContext:
                 return
             rules = [rule for need in unagreed for rule in permissions.rules_of(need)]
             if not turn.interactive:
+                advice = f"Nobody could be asked about {self.call.name}. To agree in advance: "
+                self.run.emit(Notice("denied", well_formed(advice + permissions.flags_for(rules))))
                 raise ToolError(
                     f"Denied: this needs the user's permission ({', '.join(rules)}), and nobody can be asked."
                 )

@@ -73,9 +73,10 @@ async def _undo(run: Run) -> Ending:
     kept = await run.host.restore(splices) if splices and run.host.restore else paths
     await run.journal.append(Undone(turn))
 
+    here = f"{transcript.setup.cwd}/" if transcript.setup and transcript.setup.cwd else ""
     lines = ["The last turn is out of the conversation."]
-    lines += [f"- Put back {path}" for path in paths if path not in kept]
-    lines += [f"- Kept {path}: it has changed since" for path in kept]
+    lines += [f"- Put back `{path.removeprefix(here)}`" for path in paths if path not in kept]
+    lines += [f"- Kept `{path.removeprefix(here)}`: it has changed since" for path in kept]
     edits = {entry.call_id for entry in entries if isinstance(entry, Result) and entry.kind == "edit"}
     if any(isinstance(entry, Started) and entry.call_id not in edits for entry in entries):
         lines.append("- What its commands and other tools did is not undone.")

@@ -1,5 +1,6 @@
 """Whether a call may go ahead: allowed, refused, or put to the user. Confinement is the sandbox's job."""
 
+import shlex
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -27,16 +28,17 @@ _KINDS = {
     "edit": _Kind("edit", "Change {}?", {"ask"}, refused_in_plan=True),
     "secret": _Kind("secret", "{} may hold secrets. Open it?", MODES),
     "protected": _Kind("protected", "{} can later run with your full rights. Change it?", MODES, refused_in_plan=True),
-    "command": _Kind("command", "Run this command?\n{}", {"ask"}),
-    "bare-command": _Kind("command", "The sandbox is off. Run this command?\n{}", {"ask", "plan"}),
-    "unconfined": _Kind("unconfined", "No sandbox can confine commands here. Run this one anyway?\n{}", MODES),
-    "network": _Kind("network", "Let this command use the network?\n{}", MODES),
-    "unsandboxed": _Kind("unsandboxed", "Run this command outside the sandbox?\n{}", MODES, refused_in_plan=True),
+    "command": _Kind("command", "Run this command?", {"ask"}),
+    "bare-command": _Kind("command", "The sandbox is off. Run this command?", {"ask", "plan"}),
+    "unconfined": _Kind("unconfined", "No sandbox can confine commands here. Run this one anyway?", MODES),
+    "network": _Kind("network", "Let this command use the network?", MODES),
+    "unsandboxed": _Kind("unsandboxed", "Run this command outside the sandbox?", MODES, refused_in_plan=True),
     "fetch": _Kind("fetch", "Fetch pages from {}?", MODES),
     "effect": _Kind("tool", "Call {}?", {"ask"}, refused_in_plan=True),
     "external": _Kind("tool", "Call {}? Its server does not mark it read-only.", MODES, refused_in_plan=True),
 }
 _COMMANDS = {"command", "unconfined", "network", "unsandboxed"}
+PATH_GROUPS = ("edit", "secret", "protected")
 GROUPS = tuple(dict.fromkeys(kind.group for kind in _KINDS.values()))
 
 
@@ -62,13 +64,23 @@ def rules_of(need: Need) -> list[str]:
 
 
 def question_for(needs: Sequence[Need]) -> str:
-    return "\n".join(_KINDS[need.kind].question.format(need.subject) for need in needs)
+    questions = [_KINDS[need.kind].question.format(need.subject) for need in needs]
+    commands = dict.fromkeys(need.subject for need in needs if _KINDS[need.kind].group in _COMMANDS)
+    return "\n".join([*questions, *commands])
+
+
+def flags_for(rules: Sequence[str]) -> str:
+    """What would have agreed to them in advance, ready to paste into a shell."""
+    return " ".join(f"--allow {shlex.quote(rule)}" for rule in rules)
 
 
 def checked_rules(rules: Collection[str]) -> frozenset[str]:
     """Rules that a user gave in advance."""
     for rule in rules:
-        if (group := rule.partition(":")[0]) not in GROUPS:
+        group, colon, subject = rule.partition(":")
+        if group in PATH_GROUPS and subject and not subject.startswith("/"):
+            raise UsageError(f"Cannot allow '{rule}'. Give the file's absolute path.")
+        if group not in GROUPS or (colon and not subject):
             choices = f"A rule is one of {', '.join(GROUPS)}, alone or followed by ':' and a subject."
             raise UsageError(f"Cannot allow '{rule}'. {choices}{did_you_mean(group, GROUPS)}")
     return frozenset(rules)

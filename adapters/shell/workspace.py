@@ -55,7 +55,7 @@ class Workspace:
     def exposure(self, *, hides_anywhere: bool) -> str | None:
         """Why a sandbox cannot keep its promise here, if it cannot."""
         for path in (self._home, *self._private, *self._hidden_now()):
-            if path in self._state_within:
+            if inside(path, self._state_within):
                 if hides_anywhere:
                     continue
                 return f"Landlock cannot hide {path} where commands can write: move it, or install bubblewrap"

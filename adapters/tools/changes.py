@@ -80,8 +80,11 @@ class Change:
         above = b"\n".join(above.split(b"\n")[-_CONTEXT_LINES - 1 :])
         below = self.before[span.end : span.end + _CONTEXT_BYTES]
         below = b"".join(below.splitlines(keepends=True)[: _CONTEXT_LINES + 1])
+        top, bottom = span.start - len(above), span.end + len(below)
+        opening = "…" * (top > 0 and self.before[top - 1 : top] != b"\n")
+        closing = "…" * (bottom < len(self.before) and not below.endswith(b"\n"))
         old, new = (
-            clipped(shown(above + middle + below), limit)
+            clipped(opening + shown(above + middle + below) + closing, limit)
             for middle in (self.before[span.start : span.end], self.after[span.new_start : span.new_end])
         )
         return Diff(path, old, new, self.after.count(b"\n", 0, span.new_start - len(above)) + 1)

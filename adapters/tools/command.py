@@ -60,10 +60,15 @@ def command_action(shell: Shell, command: str) -> Tool:
     async def run(event: Json, context: ToolContext) -> Output:
         text, code = await _run(shell, context, Command(command, _LONGEST_WAIT, json.dumps(event).encode() + b"\n"))
         if code:
-            raise ToolError(text.removesuffix(_HINT).removesuffix(_READ_ONLY_HINT).strip())
+            raise ToolError(without_hint(text))
         return Output(text)
 
     return Tool(ToolSpec("action", "", {}), run, "execute", begins=True, actions=_ACTIONS)
+
+
+def without_hint(result: str) -> str:
+    """Without the advice that only the model can follow."""
+    return result.removesuffix(_HINT).removesuffix(_READ_ONLY_HINT).strip()
 
 
 async def _run(shell: Shell, context: ToolContext, asked: Command) -> tuple[str, int]:
@@ -159,13 +164,15 @@ def _decode(data: bytearray) -> bytes:
 
 
 def _start(text: bytes, size: int) -> str:
-    return text[: text.rfind(b"\n", size // 2, size) + 1 or size].decode(errors="ignore")
+    end = text.rfind(b"\n", size // 2, size) + 1
+    return text[: end or size].decode(errors="ignore") + "…" * (not end)
 
 
 def _end(text: bytes, size: int) -> str:
-    if len(text) > size:
-        text = text[text.find(b"\n", -size, -size // 2) + 1 or -size :]
-    return text.decode(errors="ignore")
+    if len(text) <= size:
+        return text.decode()
+    start = text.find(b"\n", -size, -size // 2) + 1
+    return "…" * (not start) + text[start or -size :].decode(errors="ignore")
 
 
 def _lines(*parts: str) -> str:

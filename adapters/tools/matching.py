@@ -47,7 +47,10 @@ def nearest_lines(text: bytes, old: bytes) -> str:
     first = max(text.count(b"\n", 0, -offset) - min(index, _MAX_LINES // 2) - 1, 0)
     last = first + min(len(given) + 2, _MAX_LINES)
     lines = text.removesuffix(b"\n").split(b"\n", last)[first:last]
-    excerpt = "\n".join(numbered(number, line[:_MAX_WIDTH]) for number, line in enumerate(lines, first + 1))
+    excerpt = "\n".join(
+        numbered(number, line[:_MAX_WIDTH]) + "…" * (len(line) > _MAX_WIDTH)
+        for number, line in enumerate(lines, first + 1)
+    )
     warning = "\n\ufffd stands for bytes that are not UTF-8: leave it out of old_string." * ("\ufffd" in excerpt)
     return f"The nearest lines are these. Copy from them, without the numbers.\n{excerpt}{warning}"
 

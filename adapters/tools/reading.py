@@ -33,7 +33,7 @@ def read_page(file: BinaryIO, offset: int, limit: int) -> Page:
         if room < 0 and not lines:
             start = text.encode()[:MAX_RESULT].decode(errors="ignore")
             advice = f"Use a command for the rest of it, or offset={number + 1} for the next line."
-            return Page(f"{start}\n[Line {number} is cut at {MAX_RESULT:,} bytes. {advice}]")
+            return Page(f"{start}…\n[Line {number} is cut at {MAX_RESULT:,} bytes. {advice}]")
         if room < 0 or len(lines) == min(limit, MAX_LINES):
             return Page("\n".join([*lines, f"[There is more. Go on with offset={number}.]"]), len(lines))
         lines.append(text)

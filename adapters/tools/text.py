@@ -38,6 +38,7 @@ def printable(name: str) -> str:
 
 
 def clipped(text: str, limit: int = MAX_RESULT) -> str:
+    """Every tool marks a cut within a line with `…`, which is where half of a secret is looked for."""
     data = text.encode(errors="replace")
-    note = f"\n[Cut after {limit:,} of {len(data):,} bytes.]" if len(data) > limit else ""
+    note = f"…\n[Cut after {limit:,} of {len(data):,} bytes.]" if len(data) > limit else ""
     return data[:limit].decode(errors="ignore") + note
