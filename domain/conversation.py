@@ -136,6 +136,6 @@ class Conversation:
         entries = await opening(run, self.setup, said, recalled)
         run.emit(TurnStarted(self.agent.handle.name, next(one for one in entries if isinstance(one, Prompt)).parts))
         reason = await take_turn(run, *self._unsaved_setup(), *entries)
-        if recall.recalls(run):
+        if recall.recalls(run) and reason != "refusal":
             await recall.remember(run)
         return reason

@@ -32,11 +32,12 @@ class Journal:
             yield
             return
         async with self.store.claim(self.id) as writer:
-            for entry in await self.store.read(self.id, self.transcript.length):
-                self.transcript.apply(entry)
-            if self._was_stored and not self.transcript.length:
+            transcript = self.transcript  # which may be unloaded during the read
+            for entry in await self.store.read(self.id, transcript.length):
+                transcript.apply(entry)
+            if self._was_stored and not transcript.length:
                 raise UnknownSessionError(f"Session {self.id} has been deleted.")
-            self._writer = writer
+            self.transcript, self._writer = transcript, writer
             try:
                 yield
             finally:

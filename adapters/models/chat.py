@@ -15,7 +15,9 @@ OPENROUTER_CAP = 16_384
 MISTRAL_MODEL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 OPENAI_REASONER = re.compile(r"gpt-[5-9]|o\d")
 # Gemini 3 refuses a call that has no signature, and takes this one for calls that it did not make.
-UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+NO_SIGNATURE = "skip_thought_signature_validator"
+UNSIGNED = {"google": {"thought_signature": NO_SIGNATURE}}
+UNSIGNED_DETAIL = {"type": "reasoning.encrypted", "format": "google-gemini-v1", "index": 0, "data": NO_SIGNATURE}
 REASONING_FIELDS = {"reasoning", "reasoning_content", "reasoning_details"}
 # These dialects may have any vendor's model behind them.
 GATEWAYS = ("openai", "openrouter")
@@ -90,6 +92,9 @@ def _assistant(draft: Draft, message: AssistantMessage) -> Json:
         written["tool_calls"] = calls
         if draft.dialect == "google":
             calls[0].setdefault("extra_content", UNSIGNED)
+        elif draft.dialect == "openrouter" and _serves(draft, "gemini"):
+            if "reasoning_details" not in written and not draft.use("unsigned_calls"):
+                written["reasoning_details"] = [{**UNSIGNED_DETAIL, "id": calls[0]["id"]}]
         elif draft.wire == CHAT.name and not written.keys() & REASONING_FIELDS and _demands_reasoning(draft):
             written["reasoning_content"] = ""
     return written

@@ -52,6 +52,7 @@ FEATURES = {
     "cache_control": r"cache_control",
     "include": r"encrypted content is not supported|\binclude['\"`]",
     "reasoning_summary": r"reasoning\.summary|reasoning summar",
+    "unsigned_calls": r"reasoning details to be preserved|missing a .?thought_signature",
     "calls_without_reasoning": r"reasoning_content.*(must be passed back|is missing)",
     "reasoning": (
         r"^(?!.*(must be (passed back|preserved)|is missing)).*(signature|encrypted.content|item with id|'reasoning'"
@@ -76,6 +77,7 @@ CHANGES = {
     "cache_control": "without cache marks",
     "include": "without asking for encrypted reasoning",
     "reasoning_summary": "without asking for summaries of its reasoning",
+    "unsigned_calls": "with a stand-in signature on calls that have none",
     "calls_without_reasoning": "with an empty `reasoning_content` on earlier calls",
     "reasoning": "without its earlier reasoning",
     "empty_reasoning": "without an empty `reasoning_content` on earlier calls",

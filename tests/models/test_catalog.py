@@ -63,6 +63,6 @@ async def test_a_gateway_has_a_window_but_only_the_price_that_it_reports():
     assert await catalog.window("ollama/gpt-5") is None
 
 
-@pytest.mark.parametrize(("alias", "window"), [("mistral-large-latest", 262_144), ("ministral-3b-latest", 131_072)])
-async def test_an_alias_has_the_smallest_window_of_its_family(alias, window):
-    assert await PriceCatalog(None, {}).window(f"mistral/{alias}") == window
+@pytest.mark.parametrize("alias", ["mistral-large-latest", "mistral-medium-latest"])
+async def test_an_alias_has_the_smallest_window_of_its_family(alias):
+    assert await PriceCatalog(None, {}).window(f"mistral/{alias}") == 262_144

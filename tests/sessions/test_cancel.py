@@ -192,3 +192,13 @@ async def test_a_mode_chosen_at_any_moment_is_stored(server, monkeypatch):
         await rig.close()
         if not was_running:
             break
+
+
+async def test_giving_memory_back_at_any_moment_loses_nothing(rig, server):
+    for rounds in range(6):
+        turn = rig.send(f"Turn {rounds}")
+        for _ in range(rounds):
+            await asyncio.sleep(0)
+        rig.conversation.journal.unload()
+        assert (await read(turn)).reason == "completed"
+    assert server.last.user == [f"Turn {number}" for number in range(6)]

@@ -24,10 +24,10 @@ def limit(server, window, respond, tokens=lambda seen: len(seen.raw) // 4, words
     """A window with another tokenizer or other words."""
 
     def limited(seen):
-        if tokens(seen) <= window:
+        if (count := tokens(seen)) <= window:
             return respond(seen)
         server.overflows += 1
-        return Say(status=400, error=words.format(tokens(seen), window)) if words else UNNAMED
+        return Say(status=400, error=words.format(count, window)) if words else UNNAMED
 
     server.respond = limited
 
@@ -93,9 +93,12 @@ async def test_a_huge_result_is_shortened_with_no_summary(rig, server, text):
 
 
 async def test_text_that_takes_three_times_the_estimate_still_fits(rig, server):
-    words = "prompt is too long: {0} tokens > {1} maximum"
+    def dense(seen):
+        seen.raw *= 3  # which the server counts
+        return len(seen.raw) // 4
+
     script = summarising(*reads(12, "鷺", 400), *reads(1, "鷺", 20_000), *reads(12, "鷺", 400))
-    limit(server, 12_000, script, lambda seen: len(seen.raw) * 6 // 7, words)
+    limit(server, 12_000, script, dense, "prompt is too long: {0} tokens > {1} maximum")
     events = await rig.say(TASK)
     assert (events.reason, server.overflows) == ("completed", 1)
     assert "outline" not in str(events.notices("compacted"))
@@ -204,3 +207,17 @@ async def test_compact_on_demand_changes_nothing_while_the_model_is_out_of_reach
     await chat(rig, 2)
     server.respond = lambda seen: Say(status=status)
     assert ((await rig.say("/compact")).reason, await rig.log(Summary)) == ("error", [])
+
+
+async def test_gemini_through_openrouter_goes_on_with_steps_that_have_lost_their_reasoning(rig, server):
+    script = summarising(*reads(12))
+
+    def gemini(seen):
+        if all("reasoning_details" in message for message in seen.body["messages"] if "tool_calls" in message):
+            return script(seen)
+        return Say(status=400, error="Gemini models require OpenRouter reasoning details to be preserved.")
+
+    await rig.open("openrouter/google/gemini-3-pro")
+    rig.windows["openrouter"], server.respond = 10_000, gemini
+    events = await rig.say(TASK)
+    assert (events.reason, events.codes) == ("completed", ["compacted", "setting_dropped"])

@@ -177,6 +177,8 @@ def _chat(seen):
 
 def _chat_reasoning(seen, message):
     for detail in message.get("reasoning_details", ()):
+        if detail.get("data") == "skip_thought_signature_validator" and "gemini" in seen.body["model"]:
+            continue
         _demand(detail.get("signature") == seen.seal(detail["text"]), "Invalid `signature` in `thinking` block")
         seen.thoughts.append(detail["text"])
     if message.get("reasoning_content"):
