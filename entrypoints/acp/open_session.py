@@ -36,9 +36,9 @@ class OpenSession:
         from mdagent.domain.replay import last_usage
 
         for number, event in enumerate(self.session.replay()):
-            chunks = user_chunks(event.prompt, f"prompt-{number}") if isinstance(event, TurnStarted) else None
-            for update in chunks or [to_update(event)]:
-                await self.update(update)
+            for chunk in user_chunks(event.prompt, f"prompt-{number}") if isinstance(event, TurnStarted) else ():
+                await self.update(chunk)
+            await self._show(event)
         if usage := await last_usage(self.session.conversation):
             await self._show(usage)
 

@@ -17,12 +17,14 @@ from starlette.types import Message, Receive, Scope, Send
 
 from mdagent.entrypoints.acp.agent import AcpAgent
 from mdagent.entrypoints.acp.gate import RemoteGate
+from mdagent.entrypoints.acp.memory import keep_trimming
 from mdagent.entrypoints.acp.messages import MESSAGE_LIMIT, BadMessageError, parse
 from mdagent.entrypoints.service import SessionService
 from mdagent.entrypoints.session import Options
 from mdagent.ports.errors import UsageError
 from mdagent.ports.messages import well_formed
 
+SECONDS_TO_READ = 30  # a client that takes no message for so long has gone, and must not keep its turns
 _agents: ContextVar[list[AcpAgent]] = ContextVar("agents")  # of the connection being served
 
 
@@ -46,7 +48,8 @@ class App:
         _agents.set(agents)
         self.connections.append(agents)
         try:
-            await self._acp(scope, *_screened(*_paced(receive, send)))
+            link = _Socket(receive, send)
+            await self._acp(scope, link.receive, link.send)
         finally:
             await asyncio.gather(*(agent.close() for agent in agents))
             self.connections = [one for one in self.connections if one is not agents]
@@ -65,39 +68,42 @@ class App:
         return healthy if self._gate.draining else None
 
 
-def _paced(receive: Receive, send: Send) -> tuple[Receive, Send]:
-    """Read no request while a reply is stuck, so that a client that does not read cannot pile replies up."""
-    sending = asyncio.Lock()
+class _Socket:
+    """One WebSocket, as the SDK gets it: with stdio's rules for messages, and at the pace of its client."""
 
-    async def paced_send(message: Message) -> None:
-        async with sending:
-            await send(message)
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self._sending = asyncio.Lock()
+        self._gone = False
 
-    async def paced_receive() -> Message:
-        await asyncio.sleep(0)  # the last request gets to run, however many are waiting
-        async with sending:
-            pass
-        return await receive()
+    async def send(self, event: Message) -> None:
+        if event.get("text"):
+            event = {**event, "text": well_formed(event["text"])}
+        async with self._sending:
+            try:
+                if not self._gone:
+                    async with asyncio.timeout(SECONDS_TO_READ):
+                        await self._send(event)
+            except (OSError, RuntimeError):  # that timeout, or a closed socket
+                self._gone = True
 
-    return paced_receive, paced_send
-
-
-def _screened(receive: Receive, send: Send) -> tuple[Receive, Send]:
-    """Treat messages as stdio does: answer a bad one, and send no lone surrogate."""
-
-    async def screened_send(event: Message) -> None:
-        await send({**event, "text": well_formed(event["text"])} if event.get("text") else event)
-
-    async def screened_receive() -> Message:
-        while (event := await receive())["type"] == "websocket.receive":
+    async def receive(self) -> Message:
+        while True:
+            await asyncio.sleep(0)  # the last request gets to run, however many are waiting
+            async with self._sending:  # no request is read while a reply is stuck, so replies cannot pile up
+                if self._gone:
+                    return {"type": "websocket.disconnect", "code": 1006}
+            try:
+                async with asyncio.timeout(SECONDS_TO_READ / 10):
+                    event = await self._receive()
+            except TimeoutError:  # to look again at whether it has gone
+                continue
+            if event["type"] != "websocket.receive":
+                return event
             try:
                 return {"type": event["type"], "text": json.dumps(parse(event.get("text") or event.get("bytes") or ""))}
             except BadMessageError as error:
-                with suppress(OSError):  # the client has left, which the next event says
-                    await send({"type": "websocket.send", "text": json.dumps(error.response)})
-        return event
-
-    return screened_receive, screened_send
+                await self.send({"type": "websocket.send", "text": json.dumps(error.response)})
 
 
 class _Server(uvicorn.Server):
@@ -121,6 +127,7 @@ async def serve(app: App, gate: RemoteGate, host: str, port: int, grace: float) 
         raise UsageError(f"Cannot listen on {host}:{port}: {error}. Choose another --port or --host.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has shut down
+    keep_trimming()
     with listener:
         shown = f"[{host}]" if ":" in host else host
         print(f"Serving ACP at ws://{shown}:{listener.getsockname()[1]}/acp", flush=True)

@@ -16,6 +16,7 @@ from acp.connection import Connection
 
 from mdagent.entrypoints.acp.agent import AcpAgent
 from mdagent.entrypoints.acp.gate import Gate
+from mdagent.entrypoints.acp.memory import keep_trimming
 from mdagent.entrypoints.acp.messages import MESSAGE_LIMIT, BadMessageError, parse
 from mdagent.entrypoints.service import SessionService
 from mdagent.entrypoints.session import Options
@@ -102,6 +103,7 @@ async def serve_stdio(service: SessionService, flags: Options, stdin: BinaryIO, 
     listening = asyncio.create_task(connection.main_loop())
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, listening.cancel)
+    keep_trimming()
     await asyncio.wait([listening])
     # Whatever is stuck by then, be it a hook or a trace exporter. Commands and MCP servers end with this process.
     threading.Timer(_SECONDS_TO_LEAVE, os._exit, [0]).start()

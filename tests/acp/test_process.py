@@ -1,13 +1,16 @@
-"""The process itself: what it writes where, and how it ends. A stuck ending fails by `until`'s timeout."""
+"""The process itself: what it writes where, and how it ends."""
 
 import asyncio
 import json
+import re
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from support.editor import local_editor, prompt_request, refused, running, started, until
+from support.editor import local_editor, prompt_request, refused, running, shorten, started, until
 from support.model_server import KEY, Say, call
 from support.user import PROGRAM
 
@@ -90,6 +93,23 @@ async def test_a_client_that_has_stopped_reading_does_not_hold_the_process(user)
         process.stdin.write(b"a bad line, whose error nobody will read\n")
         await leave(process, "stdin")
     assert "xxxx" in user.mdagent("sessions", "export", session).stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+async def test_idle_sessions_give_their_memory_back_and_can_go_on(user):
+    def megabytes():
+        return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{editor.process.pid}/status").read_text())[1]) / 1024
+
+    shorten(user, "domain.conversation", IDLE_SECONDS=1)
+    shorten(user, "entrypoints.acp.memory", TRIM_SECONDS=0.1)
+    async with local_editor(user) as editor:
+        await editor.prompt(first := await editor.new(), "Remember the heron")
+        before = megabytes()
+        for _ in range(60):
+            await editor.prompt(await editor.new(), "x" * 500_000)
+        await until(lambda: megabytes() < before + 15)
+        await editor.prompt(first)
+    assert "heron" in user.server.last.text
 
 
 def test_stdin_that_is_no_pipe_is_refused(user):

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 import sys
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -11,7 +13,7 @@ import pytest_asyncio
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from support.editor import BEARER, TOKEN, prompt_request, refused, remote_editor, running, until, worker
+from support.editor import BEARER, TOKEN, prompt_request, refused, remote_editor, running, shorten, until, worker
 from support.model_server import Say, call
 from support.postgres import PASSWORD, postgres_server
 from support.user import MODEL, new_user
@@ -44,12 +46,30 @@ async def refusal(url, headers):
     return caught.value.response.status_code, caught.value.response.body.decode()
 
 
+async def takes_over(editor, session):
+    async with asyncio.timeout(30):
+        while (outcome := await asyncio.gather(editor.prompt(session, "go on"), return_exceptions=True)) != [
+            "end_turn"
+        ]:
+            assert outcome[0].data == {"code": "session_busy"}, outcome[0]
+            await asyncio.sleep(0.05)
+
+
 async def test_only_the_health_check_needs_no_token(editor, shared):
     process = shared[1]
     assert process.url.startswith("ws://127.0.0.1:")
     assert [(await get(process, path)).status_code for path in ("/healthz", "/acp", "/")] == [200, 401, 401]
     for given in ("", "Bearer", "Bearer wrong", f"Basic {TOKEN}", f"Bearer {TOKEN}x"):
         assert (await refusal(process.url, {"Authorization": given}))[0] == 401
+
+
+async def test_the_documented_client_gets_an_answer(editor, shared):
+    user, process = shared
+    page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text()
+    program = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    command = "env", f"MDAGENT_SERVE_TOKEN={TOKEN}", sys.executable, "-c", program, process.url, user.project
+    done = await asyncio.to_thread(user.run, *command)
+    assert (done.stdout, done.stderr) == ("ok", "")
 
 
 async def test_a_workspace_must_lie_under_the_root(editor, shared):
@@ -129,10 +149,27 @@ async def test_a_client_that_goes_away_has_its_turn_stopped_and_saved(editor, mo
         turn = leaver.begin(session := await leaver.new())
         await until(lambda: "early" in str(leaver.updates("tool_call_update")))
     await asyncio.gather(turn, return_exceptions=True)
-    await until(lambda: not running("sleep 64.25"))
-    async with asyncio.timeout(30):
-        while await editor.load(session) and "early" not in editor.calls[0]["rawOutput"]:
-            await asyncio.sleep(0.01)
+    await editor.load(session)
+    await takes_over(editor, session)
+    assert "early" in model.last.results[0] and not running("sleep 64.25")
+
+
+async def test_a_client_that_does_not_read_holds_its_turn_back_and_then_loses_it(user):
+    steps = [Say(thinking="x" * 500_000, calls=[("list_dir", {"path": str(step)})]) for step in range(100)]
+    user.server.respond = lambda seen: Say("ok") if "go on" in seen.text else steps.pop()
+    shorten(user, "entrypoints.acp.server", SECONDS_TO_READ=1)
+    async with worker(user) as process, remote_editor(user, process) as editor:
+        session = await editor.new()
+        socket = await connect(process.url, additional_headers=BEARER, proxy=None)
+        params = {"sessionId": session, "cwd": editor.cwd}
+        await socket.send(json.dumps({"id": 1, "method": "session/resume", "params": params}))
+        await socket.recv()
+        socket.transport.pause_reading()
+        await socket.send(json.dumps(prompt_request(2, session)))
+        await until(lambda: user.server.requests)
+        await takes_over(editor, session)
+        socket.transport.abort()
+    assert len(steps) > 50 and process.log.read_text() == ""
 
 
 async def test_sigterm_lets_turns_finish_and_saves_those_that_outlast_the_grace(user):
@@ -169,10 +206,7 @@ async def test_a_session_has_one_writer_and_outlives_its_worker(user):
 
         workers[0].kill()
         await asyncio.gather(turn, return_exceptions=True)
-        async with asyncio.timeout(30):
-            while (outcome := await asyncio.gather(there.prompt(session), return_exceptions=True)) != ["end_turn"]:
-                assert outcome[0].data == {"code": "session_busy"}, outcome[0]
-                await asyncio.sleep(0.1)
+        await takes_over(there, session)
         assert "heron" in user.server.last.text and "Interrupted" in user.server.last.results[0]
         assert (user.project / "count").read_text() == "ran\n" and not running("sleep 65.25")
 

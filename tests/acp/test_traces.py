@@ -83,6 +83,17 @@ async def test_a_turn_has_a_span_for_each_model_call_and_tool_and_no_content(use
     assert "private" not in "".join(span.to_json() for span in traced.spans())
 
 
+async def test_a_delegates_spans_go_under_the_call_that_began_it(user):
+    user.agent("scout")
+    user.server.script = [call("delegate", agent="scout", task="Look")]
+    traced = Traced(user)
+    traced.options = traced.options._replace(agent=user.agent("chief", delegates_to=["scout"]))
+    async with traced:
+        await traced.say("go")
+    (turn,), (tool,) = traced.spans("invoke_agent chief"), traced.spans("execute_tool delegate")
+    assert [span.parent for span in traced.spans("chat")] == [turn.context, tool.context, turn.context]
+
+
 async def test_content_is_recorded_when_asked_for(user):
     user.write("a.txt", "heron\n")
     user.server.script = [call("read_file", path="a.txt"), Say(["A ", "bird."])]
