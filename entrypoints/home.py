@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from os.path import expanduser, realpath
 from pathlib import Path
 
 from mdagent.ports.errors import UsageError
@@ -9,14 +10,14 @@ from mdagent.ports.shell import ConfigPath
 
 
 def home_of(env: Mapping[str, str]) -> Path:
-    return Path(env.get("AGENTPROTO_HOME") or Path(env.get("HOME") or "~", ".agentproto")).expanduser().absolute()
+    return Path(expanduser(env.get("AGENTPROTO_HOME") or Path(env.get("HOME") or "~", ".agentproto"))).absolute()
 
 
 def private_paths(env: Mapping[str, str], config: Path | None = None, database: str | None = None) -> tuple[Path, ...]:
     """What no tool or command may read or change."""
     files = [Path(database + suffix) for suffix in ("", "-wal", "-shm", "-journal", "-claims")] if database else []
     paths = home_of(env) / "mdagent", home_of(env) / "mdagent-inprocess", *files
-    real = [path.expanduser().resolve() for path in paths]
+    real = [Path(realpath(expanduser(path))) for path in paths]
     outermost = [path for path in dict.fromkeys(real) if not any(parent in real for parent in path.parents)]
     return (*outermost, *([ConfigPath(config)] if config else []))  # as it was given, for a link may lead to it
 

@@ -5,7 +5,9 @@ import json
 import re
 from pathlib import Path
 
+from mdagent.entrypoints import choices
 from mdagent.entrypoints.assembly import usable_model
+from mdagent.entrypoints.cli.startup import flags
 from mdagent.entrypoints.container import Container
 from mdagent.ports.errors import UsageError
 
@@ -36,11 +38,14 @@ async def main(arguments: argparse.Namespace, container: Container) -> int:
     chosen = (arguments.model, service.settings.variable("MODEL"), service.settings.config.model)
     model = next((one for one in chosen if one and not one.startswith("script/")), service.models.default())
     usable_model(service.models, model, scripts=False)
+    choices.folders(flags(arguments), None)
     path = Path(arguments.cwd or "", ".agents", name, "AGENT.md")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(_TEMPLATE.format(name=name, quoted=json.dumps(name), model=json.dumps(model)))
+    except FileExistsError as error:
+        raise UsageError(f"{error.filename} already exists. Edit it, or choose another name.") from None
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
     print(f"Wrote {path}. Edit it, then:\n  mdagent check {name}\n  mdagent --agent {name}")

@@ -1,9 +1,11 @@
 """The `mdagent` command: its arguments, and its exit codes. Nothing heavy is loaded before they are read."""
 
 import argparse
+import errno
 import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import mdagent
@@ -13,6 +15,7 @@ _EFFORTS = ("off", "low", "medium", "high", "xhigh")
 
 
 def main() -> None:
+    _open_streams()
     arguments = parser().parse_args(namespace=_defaults())
     if arguments.command == "acp":
         arguments.protocol = _take_stdio()
@@ -24,7 +27,12 @@ def main() -> None:
         pass
     except BrokenPipeError:
         code = 1
-    sys.stderr.flush()
+    except OSError as error:
+        code = 1
+        with suppress(OSError):
+            print(f"mdagent: {_explain(error)}", file=sys.stderr)
+    with suppress(OSError):
+        sys.stderr.flush()
     os._exit(code)  # all is closed; a thread that is still importing, or a host's stuck tool, must not hold us
 
 
@@ -33,10 +41,10 @@ def parser() -> argparse.ArgumentParser:
     config = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     config.add_argument("--config", metavar="FILE", help="instead of ~/.agentproto/mdagent/config.yaml")
     common = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS, parents=[config])
-    common.add_argument("--model", help="provider/model")
-    common.add_argument("--agent", help="an AGENT.md, or a name under .agents/")
-    common.add_argument("--mode", choices=_MODES)
-    common.add_argument("--effort", choices=_EFFORTS)
+    common.add_argument("--model", type=_name, help="provider/model")
+    common.add_argument("--agent", type=_name, help="an AGENT.md, or a name under .agents/")
+    common.add_argument("--mode", choices=_MODES, help="what it may do unasked; default: build")
+    common.add_argument("--effort", choices=_EFFORTS, help="how long the model reasons")
     common.add_argument(
         "--allow", action="append", metavar="RULE", help="agree in advance: network, 'command:npm test'"
     )
@@ -55,14 +63,16 @@ def parser() -> argparse.ArgumentParser:
     add = top.add_subparsers(dest="command", metavar="COMMAND").add_parser
 
     run = add("run", parents=[earlier], help="take one turn and print the answer")
-    run.add_argument("prompt", help="or - to read it from stdin")
+    run.add_argument("prompt", nargs="*", help="what is piped in is added to it; - waits for stdin")
     run.add_argument("--json", action="store_true", help="print stream events, one a line")
     add("acp", parents=[common], help="talk to an editor on stdio")
     check = add("check", parents=[common, place], help="show what an agent resolves to")
-    check.add_argument("path", nargs="?", help="an AGENT.md, or a name under .agents/")
-    check.add_argument("--json", action="store_true")
+    check.add_argument("path", nargs="?", type=_name, help="an AGENT.md, or a name under .agents/")
+    check.add_argument("--json", action="store_true", help="print it as JSON")
     check.add_argument("--strict", action="store_true", help="fail if anything will not work")
-    add("init", parents=[common, place], help="write a new agent under .agents/").add_argument("name")
+    init = add("init", parents=[config, place], help="write a new agent under .agents/")
+    init.add_argument("name")
+    init.add_argument("--model", type=_name, default=argparse.SUPPRESS, help="provider/model")
     add("doctor", parents=[common, place], help="show the keys, sandbox and store in force")
 
     sessions = add("sessions", parents=[config, place], help="list, show, export, import and delete sessions")
@@ -86,9 +96,29 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _name(text: str) -> str:
+    if not text.isprintable():
+        raise argparse.ArgumentTypeError(f"{text!a} has a control character, or bytes that are not UTF-8")
+    return text
+
+
 def _defaults() -> argparse.Namespace:
     names = ("config", "model", "agent", "mode", "effort", "allow", "cwd", "resume", "latest")
     return argparse.Namespace(**dict.fromkeys(names), limit=50)
+
+
+def _open_streams() -> None:
+    """A closed one reads and writes nothing, and what the terminal's encoding lacks is replaced."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+        getattr(sys, name).reconfigure(errors="replace")
+
+
+def _explain(error: OSError) -> str:
+    fixes = {errno.EACCES: " Check its permissions, and its folders'.", errno.ENOSPC: " Free some, and try again."}
+    place = f"{error.filename!r}: " if error.filename else ""
+    return f"{place}{error.strerror or error}.{fixes.get(error.errno or 0, '')}"
 
 
 def _take_stdio() -> tuple[object, object]:
@@ -101,6 +131,13 @@ def _take_stdio() -> tuple[object, object]:
 
 
 def _dispatch(arguments: argparse.Namespace) -> int:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        if arguments.command not in ("acp", "sessions") and not os.path.isabs(arguments.cwd or ""):
+            print("mdagent: The current folder has been deleted. Change to another.", file=sys.stderr)
+            return 2
+        os.chdir("/")
     gc.disable()  # start-up makes little garbage, and much to walk through
     from mdagent.entrypoints.cli import startup
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from mdagent.entrypoints.cli.text import harmless, one_line
+from mdagent.entrypoints.cli.text import harmless, one_line, tell
 from mdagent.ports import events
 from mdagent.ports.model import TextDelta
 
@@ -29,12 +29,12 @@ class PlainView:
             case events.ToolEnded(_, output, True):
                 _aside(f"  failed: {one_line(output.text)}")
             case events.Notice(_, text):
-                _aside(f"mdagent: {harmless(text)}")
+                tell(text)
 
     def _end_text(self, *, keep: bool) -> None:
         text, self._said = "".join(self._said), []
         if text.strip() and (keep or self._live):
-            print("" if self._live else text, end="" if text.endswith("\n") else "\n", flush=True)
+            print("" if self._live else harmless(text), end="" if text.endswith("\n") else "\n", flush=True)
 
 
 def _aside(line: str) -> None:

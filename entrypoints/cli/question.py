@@ -10,7 +10,7 @@ from prompt_toolkit.validation import Validator
 from rich.console import Console
 from rich.text import Text
 
-from mdagent.entrypoints.cli.diffs import render_diff
+from mdagent.entrypoints.cli.diffs import render_diffs
 from mdagent.entrypoints.cli.text import harmless
 from mdagent.ports.events import Answer, Question
 
@@ -21,10 +21,10 @@ _WORDS = {"y", "yes", "a", "always", "n", "no", ""}
 async def ask(question: Question) -> Answer | None:
     """None for Ctrl-C."""
     console = Console(stderr=True, highlight=False)
-    for diff in question.diffs:
-        console.print(render_diff(diff))
-    console.print(Text(harmless(question.text), "bold yellow"))
-    console.print(Text(f"Always would allow: {harmless(question.always)}", "dim"))
+    for line in render_diffs(question.diffs):
+        console.print(line)
+    console.print(Text(harmless(question.text), "bold yellow"), soft_wrap=True)
+    console.print(Text(f"Always would allow: {harmless(question.always)}", "dim"), soft_wrap=True)
     valid = Validator.from_callable(lambda text: text.strip().lower() in _WORDS, "Answer y, a or n.")
     session: PromptSession[str] = PromptSession(output=create_output(sys.stderr), interrupt_exception=InterruptedError)
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it

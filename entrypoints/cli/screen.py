@@ -5,20 +5,20 @@ from collections.abc import Iterable
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.markdown import Markdown
 from rich.spinner import Spinner
 from rich.text import Text
 
+from mdagent.adapters.tools.command import without_hint
 from mdagent.domain.commands import describe_usage
-from mdagent.entrypoints.cli.diffs import render_diff
+from mdagent.entrypoints.cli.diffs import render_diffs
+from mdagent.entrypoints.cli.markdown import Blocks, drawn
 from mdagent.entrypoints.cli.text import harmless, one_line
 from mdagent.ports import events
 from mdagent.ports.messages import Text as TextPart
 from mdagent.ports.model import TextDelta, ThoughtDelta
 
-_DIFF_LINES, _OUTPUT_LINES = 40, 5
+_DIFF_LINES, _OUTPUT_LINES = 40, 4
 _MARKS = {"completed": "✓", "in_progress": "▸", "pending": "○"}
-_FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 
 
 class Screen:
@@ -26,23 +26,25 @@ class Screen:
 
     def __init__(self, console: Console, *, replaying: bool = False) -> None:
         self._console, self._replaying = console, replaying
-        self._text = ""
+        self._blocks = Blocks()
         self._status = self._detail = ""
+        self._after_prose = False
         self._asked: set[str] = set()
         self._spinner = Spinner("dots", style="dim")
-        self._live = Live(console=console, transient=True, refresh_per_second=12, get_renderable=self._unfinished)
+        self._live = Live(console=console, transient=True, refresh_per_second=10, get_renderable=self._unfinished)
 
     def show(self, event: events.Event) -> None:
         if not isinstance(event, TextDelta):
             self.flush()
         match event:
             case TextDelta(text):
-                self._write(text)
+                self._status = self._detail = ""
+                self._print_prose(self._blocks.add(text))
             case ThoughtDelta(text):
                 self._status, self._detail = "Thinking", (self._detail + text)[-300:]
             case events.TurnStarted(_, prompt) if self._replaying:
                 said = "\n".join(part.text if isinstance(part, TextPart) else "[image]" for part in prompt)
-                self._console.print(Text(f"\n> {harmless(said)}", "bold"))
+                self._print(Text("\n> " + harmless(said).replace("\n", "\n  "), "bold"))
             case events.ModelStarted():
                 self._status, self._detail = "Waiting", ""
             case events.ToolStarted(call) | events.ToolAllowed(call):
@@ -54,54 +56,63 @@ class Screen:
             case events.ToolEnded():
                 self._tool(event)
             case events.PlanUpdated(entries):
-                for entry in entries:
-                    self._console.print(Text(f"  {_MARKS[entry['status']]} {one_line(entry['content'])}"))
-            case events.UsageUpdated():
-                self._console.print(Text(describe_usage(event), "dim"))
+                self._print(*(Text(f"  {_MARKS[one['status']]} {one_line(one['content'])}") for one in entries))
+            case events.UsageUpdated() if event.session.input:
+                self._print(Text(describe_usage(event), "dim"))
             case events.Notice(_, text):
-                self._console.print(Text(harmless(text), "yellow"))
+                self._print(Text(harmless(text), "yellow"))
             case events.TurnEnded("cancelled"):
-                self._console.print(Text("Cancelled.", "yellow"))
+                self._print(Text("Cancelled.", "yellow"))
         if isinstance(event, events.Question | events.Failed | events.TurnEnded):
             self._live.stop()
         elif not self._replaying:
             self._live.start()
 
     def flush(self) -> None:
-        text, self._text = self._text, ""
-        self._print(text)
+        blocks, self._blocks = self._blocks, Blocks()
+        self._print_prose(blocks.unfinished())
 
     def close(self) -> None:
         self._live.stop()
 
-    def _write(self, text: str) -> None:
-        self._status, self._detail = "", ""
-        self._text += text
-        if "\n" in text and (end := _last_block_start(self._text)):
-            finished, self._text = self._text[:end], self._text[end:]
-            self._print(finished)
+    def _print(self, *lines: Text, crop: bool = False) -> None:
+        self._after_prose = False
+        if self._live.is_started:
+            self._live.refresh()  # or what is about to be printed would show twice for a moment
+        for line in lines if crop else ():
+            line.truncate(self._console.width, overflow="ellipsis")
+        if lines:
+            self._console.print(Text("\n").join(lines))
 
-    def _print(self, text: str) -> None:
+    def _print_prose(self, text: str) -> None:
         if text.strip():
-            self._console.print(_markdown(text), "", sep="\n")
+            self._print(*[Text()] * self._after_prose, *drawn(self._console, text))
+            self._after_prose = True
 
     def _tool(self, event: events.ToolEnded) -> None:
         call, output = event.call, event.output
         self._status, self._detail = "Waiting", ""
         if call.name == "update_plan" and not event.is_error:
             return
-        mark = ("✗ ", "red") if event.is_error else ("✓ ", "green")
-        self._console.print(Text.assemble(mark, one_line(call.title)), no_wrap=True, overflow="ellipsis")
-        for diff in output.diffs if call.id not in self._asked else ():
-            self._console.print(render_diff(diff, _DIFF_LINES))
-        if event.is_error or call.kind == "execute":
-            self._console.print(_tail(output.text), no_wrap=True, overflow="ellipsis")
+        is_command = call.kind == "execute"
+        failed = event.is_error or (is_command and re.search(r"(?m)^Exit code [1-9]\d*\.$", output.text))
+        self._print(Text.assemble(("✗ ", "red") if failed else ("✓ ", "green"), one_line(call.title)), crop=True)
+        if call.id not in self._asked:
+            self._print(*render_diffs(output.diffs, _DIFF_LINES))
+        if event.is_error or is_command:
+            tail = _tail(without_hint(output.text))
+            self._print(*tail, crop=len(tail) > 1 or not event.is_error)
 
     def _unfinished(self) -> RenderableType:
-        if self._text:
-            return _markdown("\n".join(self._text.split("\n")[-self._console.height :]))
-        self._spinner.update(text=Text(self._status, "dim", no_wrap=True, overflow="ellipsis"))
-        return Group(self._spinner, _tail(self._detail)) if self._detail else self._spinner
+        """Called from the thread that redraws, too."""
+        width, room = self._console.width, max(self._console.height - 3, 1)
+        text = self._blocks.window(room, width)
+        prose = [*[Text()] * self._after_prose, *drawn(self._console, text)][-room:] if text.strip() else []
+        status, detail = Text(self._status, "dim"), _tail(self._detail)[-room:]
+        for line in (status, *detail):
+            line.truncate(max(width - 2, 1), overflow="ellipsis")
+        self._spinner.update(text=status or " ")
+        return Group(*prose, self._spinner, *detail)
 
 
 def replay_on(console: Console, past: Iterable[events.Event]) -> None:
@@ -111,22 +122,6 @@ def replay_on(console: Console, past: Iterable[events.Event]) -> None:
     screen.flush()
 
 
-def _markdown(text: str) -> Markdown:
-    return Markdown(harmless(text), code_theme="ansi_dark", hyperlinks=False)
-
-
-def _tail(text: str) -> Text:
-    return Text("\n".join(f"  {harmless(line[:300])}" for line in text.splitlines()[-_OUTPUT_LINES:]), "dim")
-
-
-def _last_block_start(text: str) -> int:
-    """Where the last block begins: after a blank line, not indented, and outside any fence."""
-    start = offset = 0
-    fence, blank = "", False
-    for line in text.splitlines(keepends=True):
-        if blank and not fence and not line[0].isspace():
-            start = offset
-        if marks := _FENCE.match(line):
-            fence = "" if fence and marks[1].startswith(fence) else fence or marks[1]
-        offset, blank = offset + len(line), line.isspace()
-    return start
+def _tail(text: str) -> list[Text]:
+    lines = [line for line in text.split("\n") if line.strip(" \t\r-=_")][-_OUTPUT_LINES:]
+    return [Text(f"  {harmless(line[:400].removesuffix(chr(13))).expandtabs()}", "dim") for line in lines]

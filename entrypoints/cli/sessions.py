@@ -12,11 +12,12 @@ from mdagent.adapters.store.codec import decode, encode
 from mdagent.domain.acp_updates import fenced
 from mdagent.domain.replay import replay
 from mdagent.domain.transcript import Transcript
-from mdagent.entrypoints.cli.text import harmless, one_line
+from mdagent.entrypoints.cli.text import harmless, one_line, tell
 from mdagent.entrypoints.container import Container
 from mdagent.entrypoints.service import SessionService
 from mdagent.ports import events
 from mdagent.ports.errors import UsageError
+from mdagent.ports.log import Allowed
 from mdagent.ports.messages import Text
 from mdagent.ports.model import TextDelta
 
@@ -33,13 +34,12 @@ async def main(arguments: argparse.Namespace, container: Container) -> int:
                 await _export(service, arguments.id)
             case "export":
                 text = "\n\n".join(_markdown(Transcript(await service.entries(arguments.id))))
-                print(harmless(text) if sys.stdout.isatty() else text)
+                print(harmless(text))
             case "import":
                 print(await _import(service, arguments.file))
             case "delete":
-                for session_id in arguments.ids:
-                    await service.info(session_id)
-                    await service.delete(session_id)
+                for found in [await service.info(session_id) for session_id in arguments.ids]:
+                    await service.delete(found.id)
             case _:
                 await _list(service, arguments.cwd, arguments.limit)
     finally:
@@ -48,7 +48,9 @@ async def main(arguments: argparse.Namespace, container: Container) -> int:
 
 
 async def _list(service: SessionService, cwd: str | None, limit: int) -> None:
-    found = await service.store.sessions(cwd=cwd and os.path.abspath(cwd), limit=max(limit, 0))
+    if not 0 < limit < 2**31:
+        raise UsageError("--limit must be 1 or more, and under two billion.")
+    found = await service.store.sessions(cwd=cwd and os.path.abspath(cwd), limit=limit)
     for one in found:
         print(harmless(f"{one.id}  {datetime.fromtimestamp(one.updated):%Y-%m-%d %H:%M}  {one.cwd}  {one.title}"))
     if not found:
@@ -94,5 +96,8 @@ async def _import(service: SessionService, file: str) -> str:
                 raise ValueError("it is not what `mdagent sessions export ID --format json` writes")
     except (OSError, ValueError, RecursionError, UsageError) as error:
         raise UsageError(f"{file} cannot be imported: {error}") from None
-    await service.insert(session_id, agent, entries)
+    if any(isinstance(entry, Allowed) and entry.rule for entry in entries):
+        tell('Its "always" answers are left out, since they may not be yours.')
+    # Emptied and not removed, as entries refer to each other by position.
+    await service.insert(session_id, agent, [Allowed("") if isinstance(one, Allowed) else one for one in entries])
     return harmless(session_id)

@@ -4,14 +4,13 @@ import argparse
 import asyncio
 import gc
 import os
-import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mdagent.entrypoints.cli.imports import defer, load_without
-from mdagent.entrypoints.cli.text import harmless
+from mdagent.entrypoints.cli.text import tell
 from mdagent.ports.errors import MdagentError, UnknownSessionError, UsageError
 
 if TYPE_CHECKING:
@@ -53,20 +52,27 @@ def run(command: Command, arguments: argparse.Namespace) -> int:
 
 
 def complain(error: MdagentError) -> int:
-    print(f"mdagent: {harmless(str(error))}", file=sys.stderr)
+    tell(str(error))
     return 2 if isinstance(error, UsageError) else 1
 
 
 def flags(arguments: argparse.Namespace) -> "Options":
-    from mdagent.domain.permissions import checked_rules
+    from mdagent.domain.permissions import PATH_GROUPS, checked_rules
     from mdagent.entrypoints.session import Options
 
-    allow = sorted(checked_rules(arguments.allow or ()))
+    def anchored(rule: str) -> str:
+        group, _, path = rule.partition(":")
+        is_path = path and group in PATH_GROUPS
+        return f"{group}:{os.path.realpath(os.path.join(arguments.cwd or '', path))}" if is_path else rule
+
+    allow = sorted(checked_rules([*map(anchored, arguments.allow or ())]))
     return Options(arguments.cwd, None, arguments.agent, arguments.model, arguments.mode, arguments.effort, allow=allow)
 
 
 @asynccontextmanager
-async def opened(arguments: argparse.Namespace, container: "Container") -> AsyncIterator["Session"]:
+async def opened(
+    arguments: argparse.Namespace, container: "Container", *, needs_key: bool = False
+) -> AsyncIterator["Session"]:
     service, options, session_id = container.service(), flags(arguments), arguments.resume
     async with AsyncExitStack() as closing:
         closing.push_async_callback(service.close)
@@ -77,7 +83,20 @@ async def opened(arguments: argparse.Namespace, container: "Container") -> Async
             session_id = found[0].id
         session = await (service.start(options) if session_id is None else service.resume(session_id, options))
         closing.push_async_callback(session.close)
+        if needs_key and (error := missing_key(session)):
+            if session_id is None:
+                await service.delete(session.id)
+            raise error
         yield session
+
+
+def missing_key(session: "Session") -> UsageError | None:
+    """Why neither the model nor any fallback can be called."""
+    from mdagent.entrypoints.assembly import Unusable
+
+    models = session.conversation.agent.model, *session.conversation.host.fallbacks
+    errors = [model.error for model in models if isinstance(model, Unusable)]
+    return errors[0] if len(errors) == len(models) else None
 
 
 def service_for_clients(arguments: argparse.Namespace, container: "Container") -> "SessionService":

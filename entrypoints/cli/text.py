@@ -1,6 +1,9 @@
 """Others' text on a terminal."""
 
 import re
+import sys
+
+from mdagent.ports.errors import UsageError
 
 # Control characters but for tab and newline, and those that reverse the direction of text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -14,3 +17,17 @@ def harmless(text: str) -> str:
 def one_line(text: str, length: int = 200) -> str:
     line = " ".join(harmless(text[: 2 * length]).split())
     return line if len(line) <= length and len(text) <= 2 * length else f"{line[: length - 1]}…"
+
+
+def tell(text: str) -> None:
+    print(f"mdagent: {harmless(text)}", file=sys.stderr, flush=True)
+
+
+def decoded(data: bytes, source: str) -> str:
+    """A log with a few stray bytes is still worth reading."""
+    if b"\0" in data:
+        raise UsageError(f"{source} is not UTF-8 text: it has NUL bytes.")
+    text = data.decode("utf-8-sig", "replace")
+    if text.count("\ufffd") > data.count("\ufffd".encode()):
+        tell(f"{source} has bytes that are not UTF-8. The model gets \ufffd in their place.")
+    return text

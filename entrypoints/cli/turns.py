@@ -2,8 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from mdagent.domain.turn import Turn
 from mdagent.entrypoints.cli.startup import complain
@@ -13,18 +13,30 @@ from mdagent.ports.events import Event, Failed, Question, TurnEnded
 _EXIT_CODES = {"completed": 0, "cancelled": 130}
 
 
+@contextmanager
+def on_signals(handle: Callable[[int], None]) -> Iterator[None]:
+    """But not on one that we were started to ignore, as by `nohup`."""
+    loop = asyncio.get_running_loop()
+    numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
+    for number in numbers:
+        loop.add_signal_handler(number, handle, number)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            loop.remove_signal_handler(number)
+
+
 async def follow(turn: Turn, show: Callable[[Event], None]) -> int:
     """Gives the exit code."""
-    loop, code, terminated = asyncio.get_running_loop(), 0, False
+    code, terminated = 0, False
 
     def stop(number: int) -> None:
         nonlocal terminated
         terminated |= number != signal.SIGINT
         turn.cancel()
 
-    for number in (numbers := (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)):
-        loop.add_signal_handler(number, stop, number)
-    try:
+    with on_signals(stop):
         async for event in turn:
             show(event)
             match event:
@@ -36,9 +48,6 @@ async def follow(turn: Turn, show: Callable[[Event], None]) -> int:
                     code = complain(MdagentError("The model refused."))
                 case TurnEnded():
                     code = code or _EXIT_CODES.get(event.reason, 1)
-    finally:
-        for number in numbers:
-            loop.remove_signal_handler(number)
     if terminated:
         raise KeyboardInterrupt
     return code

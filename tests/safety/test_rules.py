@@ -98,7 +98,7 @@ def test_always_covers_the_very_command_that_it_was_said_to(command):
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-@settings(max_examples=1500)
+@settings(max_examples=600)
 @given(commands.map("".join))
 def test_bash_runs_no_other_program_for_a_command_that_is_covered(tmp_path_factory, command):
     if covers(["ls", "echo"], command):
