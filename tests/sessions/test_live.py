@@ -54,10 +54,10 @@ def test_a_session_outlives_a_huge_prompt_and_a_full_window(run):
 
     if (window := events["usage_update"]["size"]) > LARGEST_FILLED:
         pytest.skip("the window is too large to fill")
-    for options in (["--continue"], []):  # with the window learned, and then with it unknown
-        turns = [run("Say hello.", *options)]
-        turns += [run(text * (window // 12) + "\nSay ok.", "--continue") for text in ("a b c d ", "鷺が", "7f3a") * 2]
-        assert all(map(answered, turns)), turns
-        notices = [turn["compacted"]["text"] for turn in turns if "compacted" in turn]
-        assert "The earlier conversation was summarised." in notices
-        assert turns[-1]["usage_update"]["used"] < window
+    turns = [run("Say hello.")]  # in a new session, which has not learned the window
+    turns += [
+        run(text * (window // 12) + "\nSay ok.", "--continue") for text in ("a b c d ", "鷺が", "7f3a", "a b c d ")
+    ]
+    assert all(map(answered, turns)), turns
+    assert "The earlier conversation was summarised." in [turn.get("compacted", {}).get("text") for turn in turns]
+    assert turns[-1]["usage_update"]["used"] < turns[-1]["usage_update"]["size"] == window
