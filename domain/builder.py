@@ -10,9 +10,9 @@ from mdagent.domain.manifest.support import Unsupported
 from mdagent.domain.permissions import checked_rules
 from mdagent.domain.resolution import Resolvers, ToolLike, ask, resolve
 from mdagent.domain.run import Host, Limits
-from mdagent.ports.errors import ManifestError
+from mdagent.ports.errors import ManifestError, UsageError
 from mdagent.ports.events import Observer
-from mdagent.ports.model import Embedder, Model
+from mdagent.ports.model import Catalog, Embedder, Model
 from mdagent.ports.store import Store
 
 _DEFAULT_LIMITS = Limits()
@@ -41,6 +41,7 @@ def build_agent(
     body: str = "",
     strict: bool = False,
     embedder: Embedder | None = None,
+    catalog: Catalog | None = None,
     allow: Collection[str] = (),
     limits: Limits = _DEFAULT_LIMITS,
     observers: Sequence[Observer] = (),
@@ -49,6 +50,8 @@ def build_agent(
 
     Whatever will not work is warned of and listed; under `strict` it raises ManifestError instead.
     """
+    if limits.max_cost is not None and catalog is None:
+        raise UsageError("`limits.max_cost` cannot be kept with no prices. Give a `catalog`, or remove it.")
     resolvers = Resolvers(resolve_model, resolve_tool, resolve_workflow, resolve_action, format_instructions)
     resolution = resolve(handle, body, resolvers)
     memory = handle.memory
@@ -58,11 +61,11 @@ def build_agent(
     problems = [f"Agent '{handle.id}': {problem}" for problem in resolution.problems]
     if strict and problems:
         raise ManifestError("\n".join(problems), code="unresolved_ref")
-    if memory.semantic.enabled and embedder is None:
+    if memory.semantic.enabled and memory.scope != "none" and embedder is None:
         problems.append(f"Agent '{handle.id}': with no embedder, older turns are recalled by keywords.")
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     embedder = embedder if memory.semantic.enabled else None
-    host = Host(limits, embedder=embedder, observers=observers, allowed=checked_rules(allow))
+    host = Host(limits, catalog, embedder=embedder, observers=observers, allowed=checked_rules(allow))
     agent = Agent(resolution.definition, host, store, ask("build_voice", build_voice, handle))
     return BuiltAgent(agent, resolution.definition.instructions, *resolution[1:])

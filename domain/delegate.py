@@ -10,7 +10,7 @@ from mdagent.domain.loop import take_turn
 from mdagent.domain.opening import opening
 from mdagent.domain.permissions import starting_mode
 from mdagent.domain.run import Definition, Run
-from mdagent.ports.errors import MissingKeyError, ModelError, ToolError
+from mdagent.ports.errors import ModelError, ToolError, UsageError
 from mdagent.ports.log import Mode, Reply, Setup
 from mdagent.ports.messages import Text
 from mdagent.ports.signature import function_tool
@@ -22,10 +22,12 @@ def delegate_tool(delegates: Mapping[str, Definition]) -> Tool:
         assert isinstance(context, CallContext)
         if agent not in delegates:
             raise ToolError(f"There is no agent called '{agent}'. The agents are: {', '.join(delegates)}.")
+        if not task.strip():
+            raise ToolError("The task is empty. Say all that the agent needs to know.")
         await context.begin()
         try:
             return await _run(delegates[agent], task, context)
-        except (ModelError, MissingKeyError) as error:
+        except (ModelError, UsageError) as error:
             raise ToolError(f"{agent} failed: {error}") from error
 
     tool = function_tool(delegate)
@@ -44,8 +46,11 @@ async def _run(agent: Definition, task: str, context: CallContext) -> str:
     journal = Journal(f"{parent.root.journal.id}.{context.call.id}", agent.handle.id, None)
     run = Run(agent, parent.host, journal, parent.turn, mode=mode, effort=parent.effort, parent=parent, label=label)
     setup = parent.root.journal.transcript.setup or Setup()
-    reason = await take_turn(run, *await opening(run, setup, [Text(task)]))
-    await fire(run, "conversation-end")
+    entries = await opening(run, setup, [Text(task)])
+    try:
+        reason = await take_turn(run, *entries)
+    finally:
+        await fire(run, "conversation-end")
     replies = [entry for _, entry in journal.transcript.story if isinstance(entry, Reply)]
     answer = "".join(part.text for reply in replies[-1:] for part in reply.parts if isinstance(part, Text))
     if reason != "completed":

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, count
 from typing import Any, NamedTuple, TypeAlias
 
 from mdagent.domain.manifest.compose import compose_instructions
@@ -19,6 +20,7 @@ from mdagent.ports.tools import Output, Tool, ToolContext, legal_name
 
 ToolLike: TypeAlias = Tool | Callable[..., object]
 _HARMLESS = ("update_plan", "load_skill", "delegate")  # they give a delegate no right that its parent lacks
+_WITHHELD = "is withheld: its parent has no such right."
 
 
 class Resolvers(NamedTuple):
@@ -59,24 +61,36 @@ def resolve(handle: AgentHandle, body: str, resolvers: Resolvers) -> Resolution:
 
 
 class _Rights(NamedTuple):
-    """What a parent holds, and so the most that its delegate may: actions, and tools that declare none."""
+    """What a parent holds, and so the most that its delegate may."""
 
-    held: frozenset[str]
+    actions: frozenset[str]
+    tools: frozenset[object]  # the keys of its own
     offline: bool
     read_only: bool
 
-    def cover(self, tool: Tool) -> bool:
-        return tool.spec.name in _HARMLESS or self.held.issuperset(_rights_of(tool))
+    def cover(self, found: "_Found") -> bool:
+        """A tool that declares no action could do anything, so the parent must have that very one."""
+        if found.tool.actions:
+            return self.actions.issuperset(found.tool.actions)
+        return found.ref in _HARMLESS or not self.tools.isdisjoint(found.keys)
 
 
-def _rights_of(tool: Tool) -> Sequence[str]:
-    return tool.actions or [f"tool:{tool.spec.name}"]
+class _Found(NamedTuple):
+    ref: str
+    tool: Tool
+    code: object  # what the resolver gave to run
+
+    @property
+    def keys(self) -> tuple[object, ...]:
+        """Two refs can lead to the same code, and a resolver can make new code for the same ref."""
+        return (self.ref, self.tool.spec.name), id(self.code)
 
 
 class _Resolver:
     def __init__(self, resolvers: Resolvers) -> None:
         self._resolvers = resolvers
         self._delegates: dict[tuple[int, _Rights], Resolution] = {}  # many agents may name the same one
+        self._alive: list[object] = []  # tools are told apart by id(), which holds only while they live
 
     def agent(self, handle: AgentHandle, body: str, parent: _Rights | None) -> Resolution:
         ensure_startable(handle)
@@ -84,16 +98,21 @@ class _Resolver:
         found = {ref.id: self._tools(ref) for ref in handle.tools}
         resolved = {ref: tools for ref, tools in found.items() if tools is not None}
         hooks = self._hooks(handle, parent, reports)
-        implemented = {ref: _actions(tools) for ref, tools in resolved.items() if tools}
-        enforce(handle, implemented | {h.id: h.action.actions for on in hooks.values() for h in on if h.action.actions})
+        implemented = {ref: _actions([one.tool for one in some]) for ref, some in resolved.items() if some}
+        enforce(handle, implemented)
+        enforce(handle, {hook.id: hook.action.actions for on in hooks.values() for hook in on if hook.action.actions})
 
-        tools = _by_name(resolved)
-        for name in [name for name, tool in tools.items() if parent and not parent.cover(tool)]:
-            reports.append(Unsupported("tools", f"'{name}' is withheld: its parent has no such right."))
-            del tools[name]
+        held = []
+        for one in chain(*resolved.values()):
+            if parent is None or parent.cover(one):
+                held.append(one)
+            else:
+                reports.append(Unsupported("tools", f"'{one.tool.spec.name}' {_WITHHELD}"))
+        tools = _by_name(held)
         offline = not permits(handle, "sandbox:network-egress") or bool(parent and parent.offline)
         read_only = not permits(handle, "storage:write") or bool(parent and parent.read_only)
-        rights = _Rights(frozenset(right for tool in tools.values() for right in _rights_of(tool)), offline, read_only)
+        actions = frozenset(action for one in held for action in one.tool.actions)
+        rights = _Rights(actions, frozenset(key for one in held for key in one.keys), offline, read_only)
         skill_list = _add_skills(handle, tools)
         self._add_delegates(handle, rights, tools, reports)
 
@@ -111,15 +130,17 @@ class _Resolver:
             reports,
         )
 
-    def _tools(self, ref: Ref | McpRef) -> list[Tool] | None:
+    def _tools(self, ref: Ref | McpRef) -> list[_Found] | None:
         answer = ask("resolve_tool", self._resolvers.resolve_tool, ref)
         if answer is None and ref.id == "update_plan":
             from mdagent.domain.own_tools import plan_tool
 
-            return [plan_tool()]
+            answer = plan_tool()
         if answer is None:
             return [] if ref.id in _HARMLESS else None  # these two come with skills and with delegates
-        return [_as_tool(one, ref.id) for one in (answer if isinstance(answer, list | tuple) else [answer])]
+        given = answer if isinstance(answer, list | tuple) else [answer]
+        self._alive += given
+        return [_Found(ref.id, _as_tool(one, ref.id), one.run if isinstance(one, Tool) else one) for one in given]
 
     def _hooks(self, handle: AgentHandle, parent: _Rights | None, reports: list[Unsupported]) -> dict[str, list[Hook]]:
         hooks: dict[str, list[Hook]] = {}
@@ -127,8 +148,8 @@ class _Resolver:
             action = ask("resolve_action", self._resolvers.resolve_action, ref)
             if action is None:
                 reports.append(Unsupported(f"on.{event}", f"the action '{ref.id}' is not available, so it never runs."))
-            elif isinstance(action, Tool) and parent and not parent.held.issuperset(action.actions):
-                reports.append(Unsupported(f"on.{event}", f"'{ref.id}' is withheld: its parent has no such right."))
+            elif isinstance(action, Tool) and parent and not parent.actions.issuperset(action.actions):
+                reports.append(Unsupported(f"on.{event}", f"'{ref.id}' {_WITHHELD}"))
             else:
                 hooks.setdefault(event, []).append(Hook(ref.id, _as_action(action), _thawed(ref.inputs)))
         return hooks
@@ -164,12 +185,14 @@ def _actions(tools: Sequence[Tool]) -> list[str]:
     return [action for tool in tools for action in tool.actions] if all(tool.actions for tool in tools) else []
 
 
-def _by_name(resolved: Mapping[str, Sequence[Tool]]) -> dict[str, Tool]:
+def _by_name(found: Sequence[_Found]) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
-    for ref, tool in ((ref, tool) for ref, some in resolved.items() for tool in some):
+    for ref, tool, _ in {(id(one.code), one.tool.spec.name): one for one in found}.values():
         name = legal_name(tool.spec.name)
-        if tools.get(name, tool) is not tool:
-            name = legal_name(ref if ref not in tools else f"{ref}_{len(tools)}")
+        for spelling in chain([ref], (f"{ref}_{number}" for number in count(2))):
+            if name not in tools:
+                break
+            name = legal_name(spelling)
         tools[name] = tool if name == tool.spec.name else replace(tool, spec=replace(tool.spec, name=name))
     return tools
 
@@ -186,6 +209,8 @@ def _as_tool(tool: object, ref: str) -> Tool:
 def _as_action(action: ToolLike) -> Tool:
     if isinstance(action, Tool):
         return action
+    if not callable(action):
+        raise UsageError(f"resolve_action gave a {type(action).__name__}. Give a Tool, a function or None.")
 
     async def run(event: Json, context: ToolContext) -> Output:
         done = action(event) if inspect.iscoroutinefunction(action) else await asyncio.to_thread(action, event)

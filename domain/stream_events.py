@@ -1,6 +1,7 @@
 """AIP-45's stream events, and the mapping to them."""
 
-from collections.abc import Sequence
+from asyncio import CancelledError
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -144,14 +145,20 @@ def to_stream(session: str, event: events.Event) -> Sequence[StreamEvent]:
 
 
 class EventStream(Stream[StreamEvent]):
-    """A turn's stream events."""
+    """A turn's stream events. `before_end` is awaited when only the `turn-end` is left."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, before_end: Callable[[], Awaitable[None]] | None = None) -> None:
         waiting: list[StreamEvent] = []
 
         async def take() -> StreamEvent | None:
-            while not waiting and (event := await turn.take()):
-                waiting.extend(to_stream(turn.session_id, event))
+            try:
+                while not waiting and (event := await turn.take()):
+                    waiting.extend(to_stream(turn.session_id, event))
+                    if before_end and isinstance(event, events.TurnEnded):
+                        await before_end()
+            except CancelledError:
+                turn.cancel()
+                raise
             return waiting.pop(0) if waiting else None
 
         super().__init__(take, turn.cancel)
