@@ -1,13 +1,12 @@
 """Who decides what: a flag, then a variable, then the stored session, then the config.
 
-The variable and the config that name a model speak only for the built-in agent.
+The variable and the config that name a model speak only for the built-in agent, and only for a new session.
 """
-
-import os
 
 from mdagent.domain.manifest.handle import AgentHandle
 from mdagent.domain.permissions import starting_mode
 from mdagent.entrypoints.assembly import ModelSource, usable_model
+from mdagent.entrypoints.home import existing_folder
 from mdagent.entrypoints.session import Options
 from mdagent.entrypoints.settings import Settings, mode_from
 from mdagent.ports.errors import ManifestError, UsageError
@@ -17,10 +16,7 @@ from mdagent.ports.model import Effort, Model
 
 def folders(options: Options, stored: Setup | None) -> tuple[str, tuple[str, ...]]:
     others = options.directories if options.directories is not None else stored.directories if stored else ()
-    cwd, *directories = map(os.path.abspath, (options.cwd or (stored and stored.cwd) or ".", *others))
-    for folder in (cwd, *directories):
-        if not os.path.isdir(folder):
-            raise UsageError(f"The workspace {folder} is not a folder. Create it, or choose another.", code="bad_cwd")
+    cwd, *directories = map(existing_folder, (options.cwd or (stored and stored.cwd) or ".", *others))
     return cwd, tuple(directories)
 
 
@@ -40,10 +36,10 @@ def model(
     kept = stored.model if stored and stored.agent == handle.source else None
     if chosen := options.model or kept or (None if handle.source else settings.variable("MODEL")):
         return usable_model(models, chosen, scripts=True)
-    if not handle.source and not settings.config.model:
-        return usable_model(models, models.default(), scripts=False)
     if not handle.source and settings.config.model:
         return _configured(settings, models, settings.config.model, "model")
+    if not handle.source:
+        return usable_model(models, models.default(), scripts=False)
     try:
         return usable_model(models, handle.model.id, scripts=False)
     except UsageError as error:

@@ -1,7 +1,7 @@
 """The composition root: the one place where settings become adapters."""
 
-import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,16 @@ from dependency_injector import containers, providers
 
 from mdagent.adapters.files import LocalFiles
 from mdagent.adapters.models.catalog import PriceCatalog
-from mdagent.adapters.models.providers import ROWS, WIRES
+from mdagent.adapters.models.providers import ROWS, WIRES, variable
 from mdagent.adapters.models.registry import Models
-from mdagent.adapters.shell.environment import secret_values
 from mdagent.adapters.shell.sandboxes import SANDBOXES
 from mdagent.entrypoints.home import private_paths
-from mdagent.entrypoints.plugins import find, with_settings
+from mdagent.entrypoints.plugins import Plugin, find
 from mdagent.entrypoints.service import SessionService
 from mdagent.entrypoints.settings import Adapter, ServerSettings, Settings
 from mdagent.entrypoints.toolbox import Binding, McpBinding, Servers
 from mdagent.entrypoints.workbench import Workbench
+from mdagent.ports.errors import UsageError
 from mdagent.ports.events import Observer
 from mdagent.ports.model import Provider
 from mdagent.ports.shell import Sandbox
@@ -43,39 +43,35 @@ def database_path(settings: Settings) -> str | None:
     return settings.variable("MEMORY_DB") or str(configured or settings.state / "memory.db")
 
 
-def _adapter(settings: Settings, adapter: Adapter, at: tuple[str, ...], factory: Any, **defaults: object) -> Any:
-    if not callable(factory):
-        raise settings.document.error((*at, "use"), f"'{adapter.use}' should be a class or a function.")
-    return with_settings(factory, adapter, settings.document, at, **defaults)
-
-
 def _store(settings: Settings) -> Store:
     memory, at, path = settings.config.memory, ("memory",), database_path(settings)
     factory = find(memory.use or "sqlite", "stores", STORES, settings.document, at)
-    chosen = {"path": path} if path else {}
-    store: Store = _adapter(settings, memory, at, factory, **chosen)(**chosen)
+    decided: dict[str, Any] = {"path": path} if path else {}
+    store: Store = Plugin(factory, memory, settings.document, at).builder(Store, **decided)()
     return store
 
 
 def _sandbox(settings: Settings) -> Sandbox:
     adapter, at = settings.config.sandbox, ("sandbox",)
     factory = find(adapter.use or "auto", "sandboxes", SANDBOXES, settings.document, at)
-    sandbox: Sandbox = _adapter(settings, adapter, at, factory)()
+    sandbox: Sandbox = Plugin(factory, adapter, settings.document, at).builder(Sandbox)()
     return sandbox
 
 
 def _model_providers(settings: Settings) -> dict[str, Callable[[Models], Provider]]:
     def configured(name: str, adapter: Adapter) -> Callable[[Models], Provider]:
         at, document = ("providers", name), settings.document
+        if name == "script" or "/" in name:
+            raise document.error(at, "a provider's name cannot be `script` or have a slash. Rename it.")
         if not adapter.use and name not in ROWS:
             raise document.error((*at, "use"), f"is required for a new provider. Use one of: {', '.join(WIRES)}.")
         factory = find(adapter.use or ROWS[name].wire.name, "providers", WIRES, document, at)
-        build = _adapter(settings, adapter, at, factory)
-        wanted = [one.name for one in inspect.signature(factory).parameters.values() if one.kind != one.KEYWORD_ONLY]
+        build = Plugin(factory, adapter, document, at).builder(Provider, ("name", "models", "env"))
 
         def provider(models: Models) -> Provider:
-            offered = {"name": name, "models": models, "env": {**models.env, **models.overlay}}
-            built: Provider = build(**{key: value for key, value in offered.items() if key in wanted})
+            # Whoever chose a session's URL must not be sent the process's key.
+            inherited = {} if models.overlay.get(variable(name, "_BASE_URL")) else models.env
+            built: Provider = build(name=name, models=models, env={**inherited, **models.overlay})
             return built
 
         return provider
@@ -86,15 +82,19 @@ def _model_providers(settings: Settings) -> dict[str, Callable[[Models], Provide
 
 def _bindings(settings: Settings) -> dict[str, Binding]:
     def bound(ref: str, adapter: Adapter) -> Binding:
-        at = ("tools", ref)
+        at, document = ("tools", ref), settings.document
         if not adapter.use:
-            raise settings.document.error((*at, "use"), "is required. Write `use: mcp` or `use: module:function`.")
-        found = find(adapter.use, "tools", {"mcp": McpBinding}, settings.document, at)
-        if isinstance(found, Tool):
-            return found
-        tool = _adapter(settings, adapter, at, found)
-        binding: Binding = tool() if found is McpBinding else function_tool(tool, name=ref.rpartition("/")[2])
-        return binding
+            raise document.error((*at, "use"), "is required. Write `use: mcp` or `use: module:function`.")
+        found = find(adapter.use, "tools", {"mcp": McpBinding}, document, at)
+        plugin = Plugin((lambda: found) if isinstance(found, Tool) else found, adapter, document, at)
+        if isinstance(found, Tool | type):
+            tool = plugin.builder(None)()
+        else:  # its other parameters are the model's
+            tool = partial(found, **plugin.settings(one for one in plugin.parameters if one.kind is one.KEYWORD_ONLY))
+        try:
+            return tool if isinstance(tool, Tool | McpBinding) else function_tool(tool, name=ref.rpartition("/")[2])
+        except UsageError as error:
+            raise document.error((*at, "use"), str(error)) from error
 
     return {ref: bound(ref, adapter) for ref, adapter in settings.config.tools.items()}
 
@@ -102,13 +102,6 @@ def _bindings(settings: Settings) -> dict[str, Binding]:
 def _catalog(settings: Settings) -> PriceCatalog:
     windows = {name: one.context_window for name, one in settings.config.providers.items() if one.context_window}
     return PriceCatalog(settings.state / "prices.json", windows)
-
-
-def _config_secrets(settings: Settings) -> set[str]:
-    config = settings.config
-    sections = [config.memory.model_extra or {}, *({**one.env, **one.headers} for one in config.mcp_servers.values())]
-    named = ({key.upper(): str(value) for key, value in section.items()} for section in sections)
-    return {secret for section in named for secret in secret_values(section, ())}
 
 
 async def _connect_servers(servers: Mapping[str, ServerSettings], cwd: Path) -> Servers:
@@ -144,7 +137,6 @@ class Container(containers.DeclarativeContainer):
         Workbench,
         sandbox=sandbox,
         private=private,
-        other_secrets=providers.Singleton(_config_secrets, settings),
         fetch_private=settings.provided.config.web_fetch.allow_private,
     )
     service = providers.Singleton(

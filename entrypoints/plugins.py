@@ -1,16 +1,17 @@
 """`use:` in the config: finding an adapter, and checking its settings against its signature."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import reduce
 from importlib import import_module
-from typing import Any, get_type_hints
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import Field, PydanticUserError, create_model
 
 from mdagent.domain.manifest.document import Document, Location
 from mdagent.entrypoints.settings import Adapter
-from mdagent.ports.errors import did_you_mean
+from mdagent.ports.errors import ConfigError, MdagentError, did_you_mean
+from mdagent.ports.signature import model_of, named_parameters, types_of
 
 
 def find(use: str, group: str, built_in: Mapping[str, object], document: Document, at: Location) -> Any:
@@ -19,7 +20,7 @@ def find(use: str, group: str, built_in: Mapping[str, object], document: Documen
     try:
         if isinstance(target, str) and ":" in target:
             module, _, attribute = target.partition(":")
-            return getattr(import_module(module), attribute)
+            return reduce(getattr, attribute.split("."), import_module(module))
         if use in built_in:
             return target
         from importlib.metadata import entry_points
@@ -34,25 +35,56 @@ def find(use: str, group: str, built_in: Mapping[str, object], document: Documen
     raise document.error((*at, "use"), f"there is no adapter '{use}'.{did_you_mean(use, names)} {choices}")
 
 
-def with_settings(
-    factory: Callable[..., Any], adapter: Adapter, document: Document, at: Location, **defaults: object
-) -> Callable[..., Any]:
-    """A factory's settings are its keyword-only parameters."""
-    parameters = [one for one in inspect.signature(factory).parameters.values() if one.kind is one.KEYWORD_ONLY]
-    defaults = {one.name: defaults.get(one.name, one.default) for one in parameters}
-    if not adapter.model_extra and inspect.Parameter.empty not in defaults.values():
-        return partial(factory, **defaults)
+class Plugin:
+    """What one `use:` names, with the section around it."""
 
-    hints = get_type_hints(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
-    fields: dict[str, Any] = dict.fromkeys(type(adapter).model_fields, (Any, None))
-    for index, (name, default) in enumerate(defaults.items()):
-        required = default is inspect.Parameter.empty
-        fields[f"field{index}"] = hints.get(name, Any), Field(... if required else default, alias=name)
-    # The section is checked in its place in the document, so that an error has the right line.
-    model: type[BaseModel] = create_model("Settings", __config__=ConfigDict(extra="forbid"), **fields)
-    for key in reversed(at):
-        model = create_model("Section", inner=(model, Field(alias=str(key))))
-    section: Any = document.validate(model)
-    for _ in at:
-        section = section.inner
-    return partial(factory, **{name: getattr(section, f"field{index}") for index, name in enumerate(defaults)})
+    def __init__(self, factory: Any, adapter: Adapter, document: Document, at: Location) -> None:
+        self._factory, self._adapter, self._document, self._at = factory, adapter, document, at
+        try:
+            self.parameters = named_parameters(factory)
+        except (TypeError, ValueError):
+            raise self._error("should be a class or a function.") from None
+
+    def settings(self, parameters: Iterable[inspect.Parameter]) -> dict[str, Any]:
+        """The section's value for each of those parameters, or its default."""
+        parameters = list(parameters)
+        defaults = {one.name: one.default for one in parameters}
+        if not self._adapter.model_extra and inspect.Parameter.empty not in defaults.values():
+            return defaults
+        try:
+            own: dict[str, Any] = dict.fromkeys(type(self._adapter).model_fields.keys() - defaults, (Any, None))
+            model = model_of(parameters, types_of(self._factory, parameters), {})
+            model = create_model("Settings", __base__=model, **own)
+        except (NameError, PydanticUserError) as error:
+            raise self._error(f"has a setting whose type a config cannot hold ({error}).") from error
+        # The section is checked in its place in the document, so that an error has the right line.
+        for key in reversed(self._at):
+            model = create_model("Section", inner=(model, Field(alias=str(key))))
+        section: Any = self._document.validate(model)
+        for _ in self._at:
+            section = section.inner
+        return dict(zip(defaults, vars(section).values(), strict=False))
+
+    def builder(self, port: type | None, offered: Collection[str] = (), **decided: object) -> Callable[..., Any]:
+        """Checks the settings now. Its result takes the `offered` arguments, and passes on those that are wanted."""
+        wanted = [one.name for one in self.parameters if one.name in offered]
+        rest = [one.replace(default=decided.get(one.name, one.default)) for one in self.parameters]
+        settings = self.settings(one for one in rest if one.name not in wanted) | decided
+
+        def build(**given: object) -> Any:
+            try:
+                built = self._factory(**settings, **{name: given[name] for name in wanted})
+            except ConfigError as error:
+                raise self._document.error(self._at, str(error)) from error
+            except MdagentError:
+                raise
+            except Exception as error:
+                raise self._error(f"failed to start ({type(error).__name__}: {error}).") from error
+            if port and (lacks := [name for name in vars(port) if name[0] != "_" and not hasattr(built, name)]):
+                raise self._error(f"gives no {port.__name__}: it lacks {', '.join(lacks)}.")
+            return built
+
+        return build
+
+    def _error(self, problem: str) -> Exception:
+        return self._document.error((*self._at, "use"), f"'{self._adapter.use}' {problem}")

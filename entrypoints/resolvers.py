@@ -25,13 +25,13 @@ def resolve_embedder(ref: ModelRef | str) -> Embedder:
 
 
 def workspace_tools(cwd: str | Path, directories: Sequence[str | Path] = ()) -> "Workbench":
-    """A `resolve_tool` for the built-in tools, confined to those folders. Await its `close` when you are done."""
+    """A `resolve_tool` for the built-in tools, confined to those folders. Hold it in an `async with`, or close it."""
     from mdagent.adapters.shell.sandboxes import SANDBOXES
-    from mdagent.entrypoints.home import no_exec, private_paths
+    from mdagent.entrypoints.home import existing_folder, no_exec, private_paths
     from mdagent.entrypoints.workbench import Workbench
 
     return Workbench(
-        [Path(folder).absolute() for folder in (cwd, *directories)],
+        [Path(existing_folder(folder)) for folder in (cwd, *directories)],
         sandbox=SANDBOXES["auto"](),
         env=dict(os.environ),
         key_variables=_models().key_variables(),

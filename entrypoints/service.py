@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from mdagent.domain.conversation import Conversation
 from mdagent.domain.journal import Journal
-from mdagent.domain.manifest.handle import AgentHandle, LoadedAgent
+from mdagent.domain.manifest.handle import AgentHandle, LoadedAgent, ModelRef
+from mdagent.domain.manifest.support import Unsupported
 from mdagent.domain.permissions import checked_rules
 from mdagent.domain.resolution import Resolution, Resolvers, resolve
-from mdagent.domain.run import Host, Limits
+from mdagent.domain.run import Definition, Host, Limits
 from mdagent.domain.transcript import Transcript
 from mdagent.entrypoints import choices
-from mdagent.entrypoints.assembly import ModelSource, briefing, find_agent, model_or_reason
+from mdagent.entrypoints.assembly import ModelSource, Unusable, briefing, find_agent, model_or_reason
 from mdagent.entrypoints.home import no_exec
 from mdagent.entrypoints.session import Options, Session
 from mdagent.entrypoints.settings import ServerSettings, Settings
@@ -25,7 +26,7 @@ from mdagent.ports.errors import UnknownSessionError, UsageError
 from mdagent.ports.events import Notice, Observer
 from mdagent.ports.files import Files
 from mdagent.ports.log import Entry, Setup
-from mdagent.ports.model import Catalog, Embedder
+from mdagent.ports.model import Catalog, Embedder, Model
 from mdagent.ports.shell import Sandbox
 from mdagent.ports.store import SessionInfo, Store
 from mdagent.ports.tools import Tool
@@ -156,16 +157,21 @@ class SessionService:
         resources: AsyncExitStack,
         problems: list[str],
     ) -> Assembled:
-        env, config = self.settings.env, self.settings.config
+        env, own, config = self.settings.env, options.env or {}, self.settings.config
+        offered = {**config.mcp_servers, **options.servers}
         workbench = self._new_workbench(
             [Path(setup.cwd), *map(Path, setup.directories)],
-            env={**env, **(options.env or {})},
+            env={**env, **own},
             key_variables=models.key_variables(),
+            other_settings=[
+                {name: env[name] for name in own if name in env},
+                *(one.model_extra or {} for one in (config.memory, *config.tools.values(), *config.providers.values())),
+                *({**server.env, **server.headers} for server in offered.values()),
+            ],
             buffers=options.buffers,
-            no_exec=no_exec(env, options.env or {}),
+            no_exec=no_exec(env, own),
         )
         resources.push_async_callback(workbench.close)
-        offered = {**config.mcp_servers, **options.servers}
         wanted = servers_wanted(agent.handle, self._bindings, list(offered))
         unlisted = [name for name in options.servers if name not in wanted]
         problems = [*problems, *(f"The MCP server '{name}' is not in this agent's `tools`." for name in unlisted)]
@@ -176,13 +182,18 @@ class SessionService:
             problems += servers.problems
             served = {name: {} for name in wanted} | dict(servers.tools)  # one that failed is named once, above
         toolbox = Toolbox(workbench, self._bindings, served, config.actions)
-        resolvers = Resolvers(
-            lambda ref: model_or_reason(models, ref.id, scripts=False),
-            toolbox.resolve_tool,
-            None,
-            toolbox.resolve_action,
-        )
+        lacking: list[Unsupported] = []
+
+        def resolve_model(ref: ModelRef) -> Model:
+            model = model_or_reason(models, ref.id, scripts=False)
+            if ref is not agent.handle.model and isinstance(model, Unusable) and model.error.code != "missing_key":
+                lacking.append(Unsupported("delegates_to", f"a delegate's model cannot be used. {model.error}"))
+            return model
+
+        resolvers = Resolvers(resolve_model, toolbox.resolve_tool, None, toolbox.resolve_action)
         resolution = resolve(agent.handle, agent.body, resolvers)
+        lacking += [*toolbox.unmatched, *await _unconfinable(resolution.definition, workbench)]
+        resolution.unsupported.extend(dict.fromkeys(lacking))
         hints = [toolbox.hint(ref) for ref in resolution.dropped_tools]
         hints += [""] * (len(resolution.problems) - len(hints))
         problems += [f"{agent.handle.name}: {why}{hint}" for why, hint in zip(resolution.problems, hints, strict=True)]
@@ -198,9 +209,20 @@ def preload(session: Session) -> asyncio.Future[None]:
     return asyncio.get_running_loop().run_in_executor(None, session.models.preload, session.setup.model)
 
 
+async def _unconfinable(agent: Definition, workbench: Workbench) -> list[Unsupported]:
+    """Only a sandbox can hold a command to a policy, so without one each is refused."""
+    tools = [*agent.tools.values(), *(hook.action for hooks in agent.hooks.values() for hook in hooks)]
+    if not ((agent.offline or agent.read_only) and any("sandbox:execute" in tool.actions for tool in tools)):
+        return []
+    if (await workbench.shell.protection()).confinement == "sandbox":
+        return []
+    fix = "Use a sandbox, or grant storage:write and sandbox:network-egress."
+    return [Unsupported("policy", f"with no sandbox to hold them to it, all commands are refused. {fix}")]
+
+
 def _embedder(handle: AgentHandle, models: ModelSource, problems: list[str]) -> Embedder | None:
     semantic = handle.memory.semantic
-    if not semantic.enabled:
+    if not semantic.enabled or handle.memory.scope == "none":
         return None
     try:
         return models.embedder(semantic.embedder.id if semantic.embedder else DEFAULT_EMBEDDER)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self, cast, get_args
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from mdagent.domain.manifest.document import MAX_BYTES, Document, read_yaml
+from mdagent.domain.manifest.values import NUMBER
 from mdagent.domain.permissions import checked_rules
 from mdagent.domain.run import Limits
 from mdagent.entrypoints.home import home_of
@@ -16,6 +17,8 @@ from mdagent.ports.log import Mode
 from mdagent.ports.model import Effort
 
 _DEFAULT = Limits()
+_Count = Annotated[int, Field(gt=0), NUMBER]
+_Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), NUMBER]
 
 
 class _Section(BaseModel):
@@ -30,7 +33,7 @@ class Adapter(_Section):
 
 
 class ProviderSettings(Adapter):
-    context_window: Annotated[int, Field(gt=0)] | None = None
+    context_window: _Count | None = None
 
 
 class ServerSettings(_Section):
@@ -52,10 +55,10 @@ class ActionSettings(_Section):
 
 
 class LimitSettings(_Section):
-    max_steps: Annotated[int, Field(gt=0)] = _DEFAULT.max_steps
-    max_cost: Annotated[float, Field(gt=0)] | None = None
-    attempts: Annotated[int, Field(gt=0)] = _DEFAULT.attempts
-    hook_seconds: Annotated[float, Field(gt=0)] = _DEFAULT.hook_seconds
+    max_steps: _Count = _DEFAULT.max_steps
+    max_cost: _Amount | None = None
+    attempts: _Count = _DEFAULT.attempts
+    hook_seconds: _Amount = _DEFAULT.hook_seconds
 
 
 class WebSettings(_Section):
@@ -136,14 +139,23 @@ def _one_of(value: object, choices: tuple[str, ...], where: str, code: str) -> o
 def _settings(
     source: str | Path | Mapping[str, Any] | None, state: Path, env: Mapping[str, str], personal: bool
 ) -> Settings:
-    path = Path(source).expanduser().absolute() if isinstance(source, str | Path) else None
-    document = _read(path) if path else Document(source if isinstance(source, Mapping) else {}, "config", ConfigError)
+    path = Path(os.path.expanduser(source)).absolute() if isinstance(source, str | Path) else None
+    document = _read(path) if path else Document(_as_written(source or {}), "config", ConfigError)
     config = document.validate(Config) if document.data else Config.model_construct()
     try:
         checked_rules(config.allow)
     except UsageError as error:
         raise document.error(("allow",), str(error)) from None
     return Settings(config, document, path, state, env, personal)
+
+
+def _as_written(value: Any) -> Any:
+    """A host's mapping may hold paths, where a file would have text."""
+    if isinstance(value, Mapping):
+        return {key: _as_written(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_written(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _read(path: Path) -> Document:

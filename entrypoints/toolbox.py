@@ -1,11 +1,12 @@
 """Where a session's tool refs lead: to a built-in tool, to one bound in config, or to an MCP server."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Protocol, TypeAlias
 
 from mdagent.domain.manifest.handle import ActionRef, AgentHandle, LoadedAgent, McpRef, Ref
+from mdagent.domain.manifest.support import Unsupported
 from mdagent.entrypoints.settings import ActionSettings
 from mdagent.entrypoints.workbench import BUILT_IN_TOOLS, Workbench
 from mdagent.ports.errors import did_you_mean
@@ -55,6 +56,7 @@ class Toolbox:
         actions: Mapping[str, ActionSettings],
     ) -> None:
         self._workbench, self._bindings, self._actions = workbench, bindings, actions
+        self.unmatched: list[Unsupported] = []
         self._served = {
             server: {name: workbench.masking(tool) for name, tool in tools.items()} for server, tools in served.items()
         }
@@ -62,10 +64,11 @@ class Toolbox:
     def resolve_tool(self, ref: Ref | McpRef) -> list[Tool] | None:
         if isinstance(ref, McpRef):
             tools = self._served.get(ref.server)
+            self.unmatched += _unmatched(ref, tools or {})
             return None if tools is None else [tool for name, tool in tools.items() if _lets_through(ref, name)]
         match _bound(ref.id, self._bindings):
             case Tool() as tool:
-                return [self._workbench.masking(tool)]
+                return _named(ref, [self._workbench.masking(tool)])
             case McpBinding(server=server, tool=name):
                 return _named(ref, [self._served[server][name]] if name in self._served.get(server, ()) else [])
         served = [
@@ -81,6 +84,9 @@ class Toolbox:
         """What to do about a tool that was dropped."""
         if ref.startswith("mcp:"):
             return " Check its entry under `mcp_servers` in the config."
+        if isinstance(bound := _bound(ref, self._bindings), McpBinding):
+            nearest = did_you_mean(bound.tool, self._served.get(bound.server, ()))
+            return f" No MCP server '{bound.server}' offers '{bound.tool}', to which the config binds it.{nearest}"
         names = [*BUILT_IN_TOOLS, *self._bindings, *(name for tools in self._served.values() for name in tools)]
         short = {name.rpartition("/")[2]: name for name in names}
         return did_you_mean(ref.rpartition("/")[2], short, cutoff=0.75) or " Bind it under `tools` in the config."
@@ -99,6 +105,13 @@ def _named(ref: Ref, tools: Sequence[Tool]) -> list[Tool] | None:
 def _lets_through(ref: McpRef, name: str) -> bool:
     allowed = ref.allow is None or any(fnmatchcase(name, pattern) for pattern in ref.allow)
     return allowed and not any(fnmatchcase(name, pattern) for pattern in ref.deny)
+
+
+def _unmatched(ref: McpRef, names: Collection[str]) -> Iterator[Unsupported]:
+    """A misspelt `deny` would let the tool through."""
+    for pattern in (*(ref.allow or ()), *ref.deny) if names else ():
+        if not any(fnmatchcase(name, pattern) for name in names):
+            yield Unsupported("tools", f"'{pattern}' matches no tool of '{ref.server}'.{did_you_mean(pattern, names)}")
 
 
 def _family(handle: AgentHandle, seen: set[int]) -> Iterator[AgentHandle]:

@@ -1,10 +1,11 @@
 """The built-in tools for one workspace, as a resolver. Sessions use it, and so can a host of the builder."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
-from mdagent.adapters.shell.environment import KnownSecrets
+from mdagent.adapters.shell.environment import KnownSecrets, secret_values
 from mdagent.adapters.tools.command import command_action, command_tool
 from mdagent.adapters.tools.workspace import restorer, workspace_tools
 from mdagent.domain.manifest.handle import McpRef, Ref
@@ -22,7 +23,7 @@ BUILT_IN_TOOLS = (*_NAMES, "update_plan", "load_skill", "delegate")
 
 
 class Workbench:
-    """`folders[0]` is the working directory."""
+    """`folders[0]` is the working directory. The secrets in `env` and in `other_settings` are masked."""
 
     def __init__(
         self,
@@ -32,7 +33,7 @@ class Workbench:
         env: Mapping[str, str],
         key_variables: Collection[str],
         private: tuple[Path, ...],
-        other_secrets: Collection[str] = (),
+        other_settings: Iterable[Mapping[str, object]] = (),
         buffers: Buffers | None = None,
         no_exec: bool = False,
         fetch_private: bool = False,
@@ -41,7 +42,9 @@ class Workbench:
         self.shell = sandbox.open(Site(roots, env, frozenset(key_variables), private))
         self.restore = restorer(folders, buffers, private=private)
         known = KnownSecrets(env, key_variables, roots)
-        self._secrets = lambda: known().union(other_secrets)
+        named = ({key.upper(): str(value) for key, value in section.items()} for section in other_settings if section)
+        others = {secret for section in named for secret in secret_values(section, key_variables)}
+        self._secrets = lambda: known().union(others)
         self._no_exec, self._fetch_private = no_exec, fetch_private
         files = workspace_tools(folders, readable=[self.shell.temp], private=private, buffers=buffers)
         self._tools = {name: self.masking(tool) for name, tool in files.items()}
@@ -60,6 +63,12 @@ class Workbench:
 
     async def close(self) -> None:
         await self.shell.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     def _tool(self, name: str) -> Tool:
         if name == "run_command" and name not in self._tools:

@@ -2,22 +2,25 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from acp import PROTOCOL_VERSION, RequestError, spawn_stdio_transport
 from acp.connection import Connection
 
 from mdagent.domain import stream_events as stream
+from mdagent.domain.turn import as_mdagent_error
 from mdagent.entrypoints.inprocess.acp_events import Translator
 from mdagent.entrypoints.inprocess.contract import ConnectOptions
 from mdagent.entrypoints.inprocess.definition import AgentCliDefinition
 from mdagent.entrypoints.settings import ServerSettings
-from mdagent.ports.errors import MdagentError, UsageError
+from mdagent.ports.errors import MdagentError, UnknownSessionError, UsageError
 from mdagent.ports.messages import Json
 
 _CODES = {-32000: "missing_key", -32002: "unknown_session"}
+_CREDENTIAL = r"(?i)KEY$|TOKEN$|SECRET|PASSWORD|HEADERS$"
 
 
 class AcpClient:
@@ -25,7 +28,7 @@ class AcpClient:
 
     def __init__(self, definition: AgentCliDefinition) -> None:
         self._definition, self._resources = definition, AsyncExitStack()
-        self._id, self._interactive = "", False
+        self._id, self._interactive, self._cancelled = "", False, False
         self._translator: Translator | None = None  # only during a turn: a replay is not news
         self._events: asyncio.Queue[stream.StreamEvent] = asyncio.Queue()
         self._questions: dict[str, tuple[list[str], asyncio.Future[str | None]]] = {}
@@ -35,36 +38,31 @@ class AcpClient:
         if options.allow:
             raise UsageError("An ACP agent decides what to ask: give rules in its own `bin_args`.", code="unsupported")
         self._interactive = options.interactive
-        arguments, env = _launch(self._definition, options)
-        try:
-            process = spawn_stdio_transport(self._definition.bin, *arguments, env=env, cwd=options.cwd, stderr=None)
-            reader, writer, _ = await self._resources.enter_async_context(process)
-        except OSError as error:
-            raise UsageError(f"Cannot start {self._definition.bin}: {error}.", code="spawn_failed") from error
-        self._connection = await self._resources.enter_async_context(Connection(self._serve, writer, reader))
-        hello = await self._request("initialize", protocolVersion=PROTOCOL_VERSION, clientCapabilities=_CAPABILITIES)
+        can = await self._spawn(options)
         where = {"cwd": options.cwd or os.getcwd(), "mcpServers": [*map(_server, options.mcp_servers.items())]}
         if options.resume_session_id is None:
             state = await self._request("session/new", **where)
             self._id = state["sessionId"]
         else:
-            self._id, can = options.resume_session_id, hello.get("agentCapabilities", {}).get("sessionCapabilities", {})
+            self._id = options.resume_session_id
             if options.cwd is None and "list" in can:
-                where["cwd"] = await self._stored_cwd() or where["cwd"]
-            state = await self._request(
-                "session/resume" if "resume" in can else "session/load", sessionId=self._id, **where
-            )
-        # A flag may be only a default, and a stored session has its own choices.
+                where["cwd"] = await self._stored_cwd()
+            method = "session/resume" if "resume" in can else "session/load"
+            state = await self._request(method, sessionId=self._id, **where)
+        # A flag may be only a default, a stored session has its own choices, and an option need have no flag.
         offered = {option["id"] for option in state.get("configOptions") or ()}
         modes = {mode["id"] for mode in (state.get("modes") or {}).get("availableModes", ())}
-        again = options.options if options.resume_session_id else {}
-        await self.configure(
-            options.mode if options.mode in modes else None, {k: v for k, v in again.items() if k in offered}
-        )
+        launched = {one.id for one in self._definition.options if one.patches(options.options.get(one.id))}
+        left = {
+            name: value
+            for name, value in options.options.items()
+            if name in offered and (options.resume_session_id or name not in launched)
+        }
+        await self.configure(options.mode if options.mode in modes else None, left)
         return self._id
 
     async def send(self, prompt: str) -> None:
-        self._translator = Translator(self._id)
+        self._translator, self._cancelled = Translator(self._id), False
         self._turn = asyncio.create_task(self._prompt(self._translator, prompt))
         await asyncio.sleep(0)  # so that a cancel cannot overtake it
 
@@ -74,10 +72,10 @@ class AcpClient:
         yield event
 
     async def cancel(self) -> None:
-        await self._connection.send_notification("session/cancel", {"sessionId": self._id})
-        for _, answer in self._questions.values():
-            if not answer.done():
-                answer.set_result(None)
+        self._cancelled = True
+        with suppress(ConnectionError):  # the turn reports that
+            await self._connection.send_notification("session/cancel", {"sessionId": self._id})
+        self._withdraw_questions()
 
     async def configure(self, mode: str | None, options: Mapping[str, object]) -> None:
         for name, value in options.items():
@@ -87,6 +85,8 @@ class AcpClient:
             await self._request("session/set_mode", sessionId=self._id, modeId=mode)
 
     async def respond_permission(self, tool_call_id: str, option_id: str) -> None:
+        if self._cancelled:
+            return
         if tool_call_id not in self._questions:
             raise UsageError(f"No question is open for the call '{tool_call_id}'.", code="unknown_question")
         offered, answer = self._questions[tool_call_id]
@@ -100,6 +100,26 @@ class AcpClient:
         if self._turn:
             await asyncio.wait([self._turn])
 
+    async def _spawn(self, options: ConnectOptions) -> Json:
+        """Gives the agent's session capabilities."""
+        program, (arguments, env) = self._definition.bin, _launch(self._definition, options)
+        try:
+            process = spawn_stdio_transport(program, *arguments, env=env, cwd=options.cwd, stderr=None)
+            reader, writer, _ = await self._resources.enter_async_context(process)
+        except OSError as error:
+            raise UsageError(f"Cannot start {program}: {error.strerror}. Install it.", code="spawn_failed") from error
+        self._connection = await self._resources.enter_async_context(Connection(self._serve, writer, reader))
+        hello = await self._request("initialize", protocolVersion=PROTOCOL_VERSION, clientCapabilities=_CAPABILITIES)
+        if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
+            raise MdagentError(f"{program} speaks ACP {version}, and not {PROTOCOL_VERSION}.", code="agent_error")
+        offered = (hello.get("agentCapabilities") or {}).get("sessionCapabilities") or {}
+        return {name: detail for name, detail in offered.items() if detail is not None}
+
+    def _withdraw_questions(self) -> None:
+        for _, answer in self._questions.values():
+            if not answer.done():
+                answer.set_result(None)
+
     async def _request(self, method: str, **params: object) -> Json:
         try:
             return await self._connection.send_request(method, params) or {}
@@ -108,25 +128,27 @@ class AcpClient:
             code = str(data.get("code") or _CODES.get(error.code, "agent_error"))
             raise MdagentError(f"{error} {data.get('details', '')}".strip(), code=code) from None
         except ConnectionError:
-            raise MdagentError(f"{self._definition.bin} has exited.", code="agent_exited") from None
+            problem = f"{self._definition.bin} has exited. If it said why, that is on stderr."
+            raise MdagentError(problem, code="agent_exited") from None
 
-    async def _stored_cwd(self) -> str | None:
+    async def _stored_cwd(self) -> str:
         page: Json = {"nextCursor": None}
         while "nextCursor" in page:
             page = await self._request("session/list", cursor=page["nextCursor"])
             page = {key: value for key, value in page.items() if value is not None}
             if cwd := next((one["cwd"] for one in page["sessions"] if one["sessionId"] == self._id), None):
                 return str(cwd)
-        return None
+        raise UnknownSessionError(f"The agent lists no session '{self._id}'. If it has had no turn, give its `cwd`.")
 
     async def _prompt(self, translator: Translator, prompt: str) -> None:
         try:
             done = await self._request("session/prompt", sessionId=self._id, prompt=[{"type": "text", "text": prompt}])
             ending = translator.end(done.get("stopReason"))
-        except MdagentError as error:
-            ending = translator.end(None, error)
+        except Exception as error:
+            ending = translator.end(None, as_mdagent_error(error))
         await asyncio.sleep(0)  # updates that came in the same read as the response are handled first
         self._translator = None
+        self._withdraw_questions()
         for event in ending:
             self._events.put_nowait(event)
 
@@ -143,7 +165,9 @@ class AcpClient:
 
     async def _permission(self, params: Json) -> str | None:
         options, call_id = params["options"], params["toolCall"]["toolCallId"]
-        if not (self._interactive and self._translator):
+        if self._cancelled or not self._translator:
+            return None
+        if not self._interactive:
             return next((one["optionId"] for one in options if one["kind"] == "reject_once"), None)
         answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._questions[call_id] = [one["optionId"] for one in options], answer
@@ -164,9 +188,13 @@ def create_agent_cli_client(definition: AgentCliDefinition) -> AcpClient:
 
 def _launch(definition: AgentCliDefinition, options: ConnectOptions) -> tuple[list[str], dict[str, str]]:
     """The arguments and the variables, with the mode's patches and then the options'."""
-    # Whoever chose a session's URL must not be sent the process's key.
+    # Whoever chose a session's URL must not be sent the process's key, and the agent might send any of them.
     redirected = tuple(name.removesuffix("BASE_URL") for name in options.env if name.endswith("_BASE_URL"))
-    env = {name: value for name, value in os.environ.items() if not name.startswith(redirected)}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not (redirected and (name.startswith(redirected) or re.search(_CREDENTIAL, name)))
+    }
     arguments = list(definition.bin_args)
     for mode in (one for one in definition.modes if one.id == options.mode):
         arguments += mode.bin_args_append

@@ -32,9 +32,9 @@ class Translator:
             case {"sessionUpdate": "plan", "entries": entries}:
                 yield stream.Plan(session, [{"content": one["content"], "status": one["status"]} for one in entries])
             case {"sessionUpdate": "usage_update", "size": size, "used": used}:
-                yield stream.UsageUpdate(
-                    session, size or None, used, None, None, (update.get("cost") or {}).get("amount")
-                )
+                cost = update.get("cost") or {}
+                dollars = cost.get("amount") if cost.get("currency") == "USD" else None
+                yield stream.UsageUpdate(session, size or None, used, None, None, dollars)
             case {"sessionUpdate": "notice", "title": title}:
                 yield stream.Notice(session, (update.get("_meta") or {}).get("code", "notice"), title)
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mdagent.domain.manifest.values import is_path
 from mdagent.domain.stream_events import EventStream
 from mdagent.entrypoints.container import Container
 from mdagent.entrypoints.inprocess.contract import ConnectOptions
@@ -21,7 +22,8 @@ class Home:
     """What a runtime's sessions share. Its connections are open only while one of them is."""
 
     def __init__(self, agent: str | Path | None = None, config: str | Path | Mapping[str, Any] | None = None) -> None:
-        self.agent = None if agent is None else os.path.abspath(agent) if os.path.isfile(agent) else str(agent)
+        here = agent and (isinstance(agent, Path) or is_path(agent) or os.path.isfile(agent)) and os.path.exists(agent)
+        self.agent = None if agent is None else os.path.abspath(agent) if here else str(agent)
         self.container = Container(settings=isolated_settings(os.environ, config))
         self.sessions = 0
         self.closing: asyncio.Task[None] | None = None
@@ -59,6 +61,8 @@ class InProcessClient:
             resource = zlib.crc32(os.fsencode(options.cwd or os.getcwd()))
             self._session = await service.start(wanted, f"{resource:08x}:{new_id()}")
         self._loading = preload(self._session)
+        if options.options.get("effort") == NO_EFFORT:  # in place of the stored one, or the config's
+            await self._session.configure(effort=NO_EFFORT)
         return self._session.id
 
     async def send(self, prompt: str) -> None:

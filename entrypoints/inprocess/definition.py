@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from mdagent.domain.manifest.document import MAX_BYTES, Document, read_frontmatter
 from mdagent.ports.errors import ManifestError, UsageError, did_you_mean
 
 _TYPES: dict[str, Any] = {"boolean": bool, "integer": int, "string": str, "enum": str}
+_RESTRICTIONS = ("network", "limits", "mounts", "read_only")
 
 
 class _Part(BaseModel):
@@ -43,6 +44,11 @@ class Option(_Part):
             raise ValueError("only an integer option can have `min` and `max`")
         return self
 
+    def patches(self, value: object) -> bool:
+        """Whether that value reaches the agent as an argument or a variable."""
+        as_argument = self.bin_args_template and value != self.default
+        return bool(self.env or as_argument or (self.bin_args_append_when_true and value is True))
+
     def check(self, value: Any) -> None:
         said = f"The option '{self.id}' cannot be {value!r}: it must be"
         if not isinstance(value, _TYPES[self.type]) or isinstance(value, bool) != (self.type == "boolean"):
@@ -56,10 +62,6 @@ class Option(_Part):
 
 
 class AgentCliDefinition(_Part):
-    """The other fields, such as `install` and `sandbox`, describe the agent to a host, and are kept as they are."""
-
-    model_config = ConfigDict(extra="allow")
-
     id: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{1,63}$")
     protocol: Literal["acp", "proprietary"]
     bin: str = ""
@@ -67,6 +69,35 @@ class AgentCliDefinition(_Part):
     adapter: str = ""
     modes: tuple[Mode, ...] = ()
     options: tuple[Option, ...] = ()
+    sandbox: Any = None
+    setup: tuple[Any, ...] = ()
+    # The rest describe the agent to a host, and are kept as they are.
+    name: Any = None
+    description: Any = None
+    version: Any = None
+    install: Any = None
+    version_check: Any = None
+    auth: Any = None
+    runner: Any = None
+    acp: Any = None
+    mcp: Any = None
+    session: Any = None
+    models: Any = None
+    capabilities: Any = None
+    continuation: Any = None
+    requires: Any = None
+    examples: Any = None
+    tags: Any = None
+    metadata: Any = None
+
+    @field_validator("sandbox")
+    @classmethod
+    def _restricts_nothing(cls, sandbox: object) -> object:
+        if isinstance(sandbox, Mapping):
+            other = [f"provider: {sandbox['provider']}"] if sandbox.get("provider", "local") != "local" else []
+            if asked := [*other, *(key for key in _RESTRICTIONS if sandbox.get(key))]:
+                raise ValueError(f"`{asked[0]}` cannot be enforced: the agent runs with the host's rights. Remove it")
+        return sandbox
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -103,6 +134,11 @@ def read_definition(given: AgentCliDefinition | Mapping[str, Any] | str | Path) 
         return read_frontmatter(given, "AGENT-CLI.md", ManifestError)[0].validate(AgentCliDefinition)
     try:
         with open(given, "rb") as file:
-            return read_frontmatter(file.read(MAX_BYTES + 1), str(given), ManifestError)[0].validate(AgentCliDefinition)
+            document, _ = read_frontmatter(file.read(MAX_BYTES + 1), str(given), ManifestError)
     except OSError as error:
         raise ManifestError(f"{given}: {error.strerror}. Correct the path.") from None
+    definition = document.validate(AgentCliDefinition)
+    if "/" not in definition.bin:
+        return definition
+    # Left relative, it would be looked for in a session's workspace.
+    return definition.model_copy(update={"bin": str(Path(given).absolute().parent / definition.bin)})

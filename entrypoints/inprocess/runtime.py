@@ -1,6 +1,6 @@
 """AIP-45's runtime: it checks a host's choices against an AGENT-CLI.md, and starts sessions on the arm it names."""
 
-import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mdagent.domain.manifest.document import Document
+from mdagent.entrypoints.home import existing_folder
 from mdagent.entrypoints.inprocess.contract import AgentCliClient, ConnectOptions
 from mdagent.entrypoints.inprocess.definition import AgentCliDefinition, read_definition
 from mdagent.entrypoints.inprocess.session import AgentCliSession, chosen
@@ -45,9 +46,11 @@ class AgentCliRuntime:
         With `interactive`, answer each `agent-prompt` event through `respond_permission`. Without it, the answer is no.
         """
         given = chosen(self.definition, mode, options, more_options)
-        where = None if cwd is None else os.path.abspath(cwd)
+        where = None if cwd is None else existing_folder(cwd)
         servers = _servers(mcp_servers)
-        connecting = ConnectOptions(where, dict(env or {}), mode, given, servers, resume_session_id, interactive, allow)
+        connecting = ConnectOptions(
+            where, _variables(env or {}), mode, given, servers, resume_session_id, interactive, allow
+        )
         client = self._new_client(self.definition)
         try:
             return AgentCliSession(await client.connect(connecting), client, self.definition)
@@ -70,6 +73,9 @@ class InProcessRuntime(AgentCliRuntime):
 def create_agent_cli_runtime(definition: AgentCliDefinition | Mapping[str, Any] | str | Path) -> AgentCliRuntime:
     """From the path of an AGENT-CLI.md, its text, or its fields. Its `adapter` or `bin` is run: trust it as code."""
     definition = read_definition(definition)
+    for field in ("setup", "sandbox"):
+        if isinstance(value := getattr(definition, field), str | tuple) and value:
+            warnings.warn(f"{definition.id}: {field}: it is not applied here. That is left to the host.", stacklevel=2)
     module = _ACP_ARM if definition.protocol == "acp" else definition.adapter
     try:
         return AgentCliRuntime(definition, import_module(module).create_agent_cli_client)
@@ -88,6 +94,13 @@ def inprocess_runtime(
 @cache
 def _own_definition() -> AgentCliDefinition:
     return read_definition(MANIFESTS / "mdagent-inprocess" / "AGENT-CLI.md")
+
+
+def _variables(env: Mapping[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not (isinstance(name, str) and isinstance(value, str)) or "=" in name or "\0" in name + value:
+            raise UsageError(f"env: {str(name).partition('=')[0]!r} needs a plain name and a string.", code="bad_env")
+    return dict(env)
 
 
 def _servers(given: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Mapping[str, ServerSettings]:

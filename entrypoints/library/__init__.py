@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from mdagent.domain.manifest.handle import AgentHandle
     from mdagent.domain.run import Limits
     from mdagent.domain.stream_events import StreamEvent
-    from mdagent.entrypoints.inprocess.runtime import create_agent_cli_runtime, inprocess_runtime
+    from mdagent.entrypoints.inprocess.runtime import MANIFESTS, create_agent_cli_runtime, inprocess_runtime
+    from mdagent.entrypoints.inprocess.session import AgentCliSession
     from mdagent.entrypoints.resolvers import (
         load_agent,
         resolve_embedder,
@@ -26,10 +27,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Agent", "AgentHandle", "BuiltAgent", "Limits", "MdagentError", "Reply", "ScriptedModel", "StreamEvent", "Tool",
-    "ToolError", "agent_from_manifest", "build_agent", "compose_instructions", "create_agent_cli_runtime",
-    "define_agent", "function_tool", "inprocess_runtime", "load_agent", "parse_agent_manifest", "resolve_embedder",
-    "resolve_model", "sqlite_memory", "workspace_tools",
+    "MANIFESTS",
+    "Agent", "AgentCliSession", "AgentHandle", "BuiltAgent", "Limits", "MdagentError", "Reply", "ScriptedModel",
+    "StreamEvent", "Tool", "ToolError", "agent_from_manifest", "build_agent", "compose_instructions",
+    "create_agent_cli_runtime", "define_agent", "function_tool", "inprocess_runtime", "load_agent",
+    "parse_agent_manifest", "resolve_embedder", "resolve_model", "sqlite_memory", "workspace_tools",
 ]  # fmt: skip
 
 _HOMES = {
@@ -41,7 +43,8 @@ _HOMES = {
     "domain.manifest.handle": "AgentHandle",
     "domain.run": "Limits",
     "domain.stream_events": "StreamEvent",
-    "entrypoints.inprocess.runtime": "create_agent_cli_runtime inprocess_runtime",
+    "entrypoints.inprocess.runtime": "MANIFESTS create_agent_cli_runtime inprocess_runtime",
+    "entrypoints.inprocess.session": "AgentCliSession",
     "entrypoints.resolvers": "load_agent resolve_embedder resolve_model sqlite_memory workspace_tools",
     "ports.errors": "MdagentError ToolError",
     "ports.signature": "function_tool",
