@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from mdagent.domain import tokens
 from mdagent.domain.compaction import compact_all
 from mdagent.domain.conversation import Conversation, Work
 from mdagent.domain.manifest.handle import Skill
@@ -52,9 +51,7 @@ def _answer(run: Run, text: str) -> Ending:
 async def _compact(run: Run) -> Ending:
     if not await compact_all(run):
         return _answer(run, "There is nothing to compact.")
-    transcript = run.journal.transcript
-    transcript.used = tokens.of_next_request(transcript, run.horizon, run.model.id)
-    return _answer(run, f"Compacted to about {transcript.used:,} tokens.")
+    return _answer(run, f"Compacted to about {run.journal.transcript.used:,} tokens.")
 
 
 async def _usage(run: Run) -> Ending:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 
 from mdagent.domain import recall
 from mdagent.domain.hooks import fire
@@ -56,14 +57,15 @@ class Conversation:
 
     async def configure(self, setup: Setup, model: Model | None = None) -> None:
         """A new mode holds at once, even within a turn; a new model or effort from the next turn."""
-        self.setup = setup
-        if model:
-            self.agent = self.agent._replace(model=model)
-        if self.journal.is_claimed:
-            await self.journal.append(*self._unsaved_setup())
-        elif not self._starting():
-            async with self._writing, self.journal.claimed():
+        async with AsyncExitStack() as claim:
+            if not (self.journal.is_claimed or self._starting()):
+                await claim.enter_async_context(self._writing)
+                await claim.enter_async_context(self.journal.claimed())  # if that is refused, nothing has changed
                 self.rest()
+            self.setup = setup
+            if model:
+                self.agent = self.agent._replace(model=model)
+            if self.journal.is_claimed:
                 await self.journal.append(*self._unsaved_setup())
 
     def rest(self) -> None:

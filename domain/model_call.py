@@ -20,8 +20,8 @@ from mdagent.ports.errors import (
 )
 from mdagent.ports.events import ModelEnded, ModelStarted, Notice
 from mdagent.ports.log import Learned
-from mdagent.ports.messages import Image, Message, UserMessage, well_formed
-from mdagent.ports.model import IMAGE_FAULTS, NO_USAGE, Completion, Request, TextDelta, Usage
+from mdagent.ports.messages import Image, Message, Text, UserMessage, well_formed
+from mdagent.ports.model import IMAGE_FAULTS, NO_USAGE, Completion, Request, TextDelta, ThoughtDelta, Usage
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
 LONGEST_RETRY_AFTER = 300.0  # past this, the user would rather be told
@@ -96,14 +96,20 @@ class ModelCall:
             async for chunk in chunks:
                 if isinstance(chunk, Completion):
                     completion = chunk
-                elif self._shown and chunk.text:
-                    delta = chunk if chunk.text.isascii() else type(chunk)(well_formed(chunk.text))
-                    if isinstance(delta, TextDelta):
-                        self.said.append(delta.text)
-                    self._run.emit(delta)
+                else:
+                    self._show(chunk)
         if completion is None:
             raise TransientError("The model's reply ended before it was complete.")
+        if not self.said:  # a host's own model need not stream
+            self._show(TextDelta("".join(part.text for part in completion.parts if isinstance(part, Text))))
         return completion
+
+    def _show(self, delta: TextDelta | ThoughtDelta) -> None:
+        if self._shown and delta.text:
+            delta = delta if delta.text.isascii() else type(delta)(well_formed(delta.text))
+            if isinstance(delta, TextDelta):
+                self.said.append(delta.text)
+            self._run.emit(delta)
 
     def _request(self, history: History) -> Request:
         run, transcript = self._run, self._run.journal.transcript

@@ -34,12 +34,14 @@ async def recall(run: Run, cwd: str, query: str) -> str:
     if memory.semantic.enabled:
         notes += [one for _, one in reversed(journal.transcript.story) if isinstance(one, Note) and one.turn < start]
     if memory.scope == "per-workspace" and journal.store:
-        stored, place = await journal.store.notes(cwd, journal.agent, NOTES), _place(run, cwd)
-        notes += [note for session, note in stored if session != journal.id and note.text.startswith(place)]
+        others = [
+            note for session, note in await journal.store.notes(cwd, journal.agent, NOTES) if session != journal.id
+        ]
+        notes += [note for note in others if (note.agent, note.cwd) == (journal.agent, cwd)]
     if not notes:
         return ""
     in_view = "".join(entry.context for _, entry in journal.transcript.since(start) if isinstance(entry, Prompt))
-    nearest = dict.fromkeys(_said(note) for note in await _ranked(run, notes, query))
+    nearest = dict.fromkeys(note.text for note in await _ranked(run, notes, query))
     found = [text for text in list(nearest)[: memory.semantic.top_k] if text not in in_view]
     return "From earlier conversations, which may be out of date:\n\n" + "\n\n".join(found) if found else ""
 
@@ -53,17 +55,9 @@ async def remember(run: Run) -> None:
         for parts in (transcript.prompt_of(turn).parts, replies[-1].parts if replies else ())
     )
     text = f"User: {asked}\nYou: {answered}"
-    place = _place(run, transcript.setup.cwd if transcript.setup else "")
-    await run.journal.append(Note(turn, place + text, *await _embed(run, text)))
-
-
-def _place(run: Run, cwd: str) -> str:
-    """A note's first line. A session can be resumed elsewhere, or as another agent, and its notes must not follow."""
-    return f"{run.journal.agent} in {cwd!a}\n"
-
-
-def _said(note: Note) -> str:
-    return note.text.partition("\n")[2]
+    embedder, vector = await _embed(run, text)
+    cwd = transcript.setup.cwd if transcript.setup else ""
+    await run.journal.append(Note(turn, text, embedder, vector, run.journal.agent, cwd))
 
 
 async def _embed(run: Run, text: str) -> tuple[str, bytes]:
@@ -99,7 +93,7 @@ async def _ranked(run: Run, notes: Sequence[Note], query: str) -> list[Note]:
 def _by_keywords(notes: Sequence[Note], query: str) -> list[Note]:
     """A word counts for more, the rarer it is. Among equals the order stays: newest first."""
     wanted = _words(clip(query, 2 * _NOTE_SIDE))
-    shared = [wanted & _words(_said(note)) for note in notes]
+    shared = [wanted & _words(note.text) for note in notes]
     counts = Counter(chain(*shared))
     scores = [sum(math.log(1 + len(notes) / counts[word]) for word in words) for words in shared]
     return [note for _, note in sorted(zip(scores, notes, strict=True), key=lambda pair: -pair[0])]

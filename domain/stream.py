@@ -1,5 +1,6 @@
 """Events for an `async for`, where leaving the loop early stops their source."""
 
+from asyncio import CancelledError
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Generic, TypeVar
 
@@ -16,7 +17,11 @@ class Stream(Generic[Item]):
         return _Loop(self._take, self._stop)
 
     async def __anext__(self) -> Item:
-        item = await self._take()
+        try:
+            item = await self._take()
+        except CancelledError:  # the reader has left, though its traceback may keep the loop alive
+            self._stop()
+            raise
         if item is None:
             raise StopAsyncIteration
         return item

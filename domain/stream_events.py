@@ -1,6 +1,5 @@
 """AIP-45's stream events, and the mapping to them."""
 
-from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -151,14 +150,10 @@ class EventStream(Stream[StreamEvent]):
         waiting: list[StreamEvent] = []
 
         async def take() -> StreamEvent | None:
-            try:
-                while not waiting and (event := await turn.take()):
-                    waiting.extend(to_stream(turn.session_id, event))
-                    if before_end and isinstance(event, events.TurnEnded):
-                        await before_end()
-            except CancelledError:
-                turn.cancel()
-                raise
+            while not waiting and (event := await turn.take()):
+                waiting.extend(to_stream(turn.session_id, event))
+                if before_end and isinstance(event, events.TurnEnded):
+                    await before_end()
             return waiting.pop(0) if waiting else None
 
         super().__init__(take, turn.cancel)

@@ -9,7 +9,7 @@ from dependency_injector import containers, providers
 
 from mdagent.adapters.files import LocalFiles
 from mdagent.adapters.models.catalog import PriceCatalog
-from mdagent.adapters.models.providers import ROWS, WIRES, variable
+from mdagent.adapters.models.providers import ROWS, WIRES, usual_wire, variable
 from mdagent.adapters.models.registry import Models
 from mdagent.adapters.shell.sandboxes import SANDBOXES
 from mdagent.entrypoints.home import private_paths
@@ -65,7 +65,7 @@ def _model_providers(settings: Settings) -> dict[str, Callable[[Models], Provide
             raise document.error(at, "a provider's name cannot be `script` or have a slash. Rename it.")
         if not adapter.use and name not in ROWS:
             raise document.error((*at, "use"), f"is required for a new provider. Use one of: {', '.join(WIRES)}.")
-        factory = find(adapter.use or ROWS[name].wire.name, "providers", WIRES, document, at)
+        factory = find(adapter.use, "providers", WIRES, document, at) if adapter.use else usual_wire
         build = Plugin(factory, adapter, document, at).builder(Provider, ("name", "models", "env"))
 
         def provider(models: Models) -> Provider:

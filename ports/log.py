@@ -131,6 +131,9 @@ class Note:
     text: str
     embedder: str = ""
     vector: bytes = b""  # float32
+    # Who made it, and where. Its session can be resumed elsewhere or as another agent, and the note must not follow.
+    agent: str = ""
+    cwd: str = ""
 
 
 Entry: TypeAlias = (

@@ -130,7 +130,7 @@ class WireProvider:
         return Client(CHAT if at_a_proxy else self._wire, endpoint, self._stall_seconds)
 
 
-def _factory(wire: Wire) -> Callable[..., Provider]:
+def _factory(wire: Wire | None) -> Callable[..., Provider]:
     def build(
         name: str,
         models: Variables,
@@ -152,3 +152,4 @@ def _factory(wire: Wire) -> Callable[..., Provider]:
 
 # What `use:` can name. Each factory's keyword-only parameters are its settings.
 WIRES = {wire.name: _factory(wire) for wire in (MESSAGES, CHAT, RESPONSES, MISTRAL)}
+usual_wire = _factory(None)  # for a built-in provider that has settings, but no `use`

@@ -52,6 +52,10 @@ class ScriptFile(ScriptedModel):
             replies = yaml.safe_load(path.read_text(encoding="utf-8"))
         except OSError as error:
             raise UsageError(f"Cannot read the script {path}: {error.strerror}.") from None
+        except yaml.MarkedYAMLError as error:
+            line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+            fix = "Indent with plain spaces, and put text that has a colon or starts with a symbol in quotes."
+            raise UsageError(f"{path}{line}: the script is not valid YAML ({error.problem}). {fix}") from None
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise UsageError(f"The script {path} is not valid YAML: {error}") from None
         if not isinstance(replies, list) or not replies:
@@ -91,6 +95,6 @@ def _checked(given: object, fields: Mapping[str, type], where: str) -> Mapping[s
         if name not in fields:
             hint = did_you_mean(str(name), fields)
             raise UsageError(f"{where} has the unknown key '{name}'; the keys are {', '.join(fields)}.{hint}")
-        if not isinstance(value, fields[name]):
+        if value is not None and not isinstance(value, fields[name]):
             raise UsageError(f"{where}: '{name}' must be {KINDS[fields[name]]}.")
-    return given
+    return {name: value for name, value in given.items() if value is not None}

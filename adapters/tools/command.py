@@ -31,7 +31,15 @@ _READ_ONLY_HINT = "In this mode the sandbox lets commands write only in $TMPDIR;
 
 
 def command_tool(shell: Shell) -> Tool:
+    return function_tool(_Commands(shell).run_command, kind="execute", actions=_ACTIONS)
+
+
+class _Commands:
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+
     async def run_command(
+        self,
         context: ToolContext,
         command: str,
         timeout_seconds: float = 120,
@@ -46,12 +54,8 @@ end with it. The sandbox has no network and writes only to the workspace and $TM
             unsandboxed: Ask the user to run it outside the sandbox.
         """
         _check(command, timeout_seconds)
-        text, _ = await _run(
-            shell, context, Command(command, timeout_seconds, network=network, unsandboxed=unsandboxed)
-        )
-        return Output(text)
-
-    return function_tool(run_command, kind="execute", actions=_ACTIONS)
+        asked = Command(command, timeout_seconds, network=network, unsandboxed=unsandboxed)
+        return Output((await _run(self._shell, context, asked))[0])
 
 
 def command_action(shell: Shell, command: str) -> Tool:

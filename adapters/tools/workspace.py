@@ -4,9 +4,8 @@ import asyncio
 import io
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial, wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, cast
+from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
@@ -40,14 +39,14 @@ def workspace_tools(
     """`roots[0]` is the working directory. `readable` folders cannot be written, nor `private` paths touched."""
     workspace = _Workspace(Guard(roots, readable, private), Documents(buffers))
     kinds: dict[_Method, ToolKind] = {
-        _Workspace.list_dir: "read",
-        _Workspace.read_file: "read",
-        _Workspace.write_file: "edit",
-        _Workspace.edit_file: "edit",
-        _Workspace.search_files: "search",
-        _Workspace.find_files: "search",
+        workspace.list_dir: "read",
+        workspace.read_file: "read",
+        workspace.write_file: "edit",
+        workspace.edit_file: "edit",
+        workspace.search_files: "search",
+        workspace.find_files: "search",
     }
-    return {method.__name__: _bound(workspace, method, kind) for method, kind in kinds.items()}
+    return {method.__name__: _tool(method, kind) for method, kind in kinds.items()}
 
 
 class _Workspace:
@@ -180,29 +179,15 @@ def _check_replaceable(data: bytes, content: bytes, seen: Sequence[Seen]) -> Non
         raise ToolError("\ufffd stands for bytes that are not UTF-8, which this would destroy. Use edit_file.")
 
 
-def _bound(workspace: _Workspace, method: _Method, kind: ToolKind) -> Tool:
-    template = _template(method, kind)
+def _tool(method: _Method, kind: ToolKind) -> Tool:
+    action = "storage:write" if kind == "edit" else "storage:read"
+    tool = function_tool(method, kind=kind, read_only=kind != "edit", actions=(action,))
 
     async def run(arguments: Json, context: ToolContext) -> Output:
         try:
-            return await template.run(arguments, cast(ToolContext, partial(method, workspace, context)))
+            return await tool.run(arguments, context)
         except OSError as error:
             path = arguments.get("path", ".")
             raise ToolError(f"{path}: {error.strerror or error}. Check the path with list_dir.") from None
 
-    return replace(template, run=run)
-
-
-@cache
-def _template(method: _Method, kind: ToolKind) -> Tool:
-    """The schema and the check on arguments are built once, for all sessions.
-
-    So they cannot hold a workspace: each call passes its own bound method in the place of the context.
-    """
-
-    @wraps(method)
-    async def call(_: None, context: _Method, **arguments: Any) -> Output:
-        return await context(**arguments)
-
-    action = "storage:write" if kind == "edit" else "storage:read"
-    return function_tool(partial(call, None), kind=kind, read_only=kind != "edit", actions=(action,))
+    return replace(tool, run=run)

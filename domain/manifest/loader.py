@@ -36,7 +36,7 @@ def load_agent(path_or_name: str | PurePath, files: Files, workspace: PurePath |
 
 def _find(wanted: str | PurePath, shelf: Shelf) -> PurePath:
     problem = f"{wanted}: there is no such file, nor a folder with an {_AGENT}. Correct the path."
-    if isinstance(wanted, str) and wanted and shelf.workspace and not is_path(wanted):
+    if isinstance(wanted, str) and wanted and wanted.isprintable() and shelf.workspace and not is_path(wanted):
         try:
             return shelf.locate(Ref(ref=wanted), _AGENT, None)
         except (NotFound, Refused) as error:

@@ -85,6 +85,8 @@ def parser() -> argparse.ArgumentParser:
     export.add_argument("--format", choices=("markdown", "json"), default="markdown")
     action("import", parents=[config], help="store a JSON export").add_argument("file", help="or - for stdin")
     action("delete", parents=[config], help="remove some for good").add_argument("ids", nargs="+", metavar="id")
+    prune = action("prune", parents=[config, place], help="remove all that have not been used for a time")
+    prune.add_argument("--days", type=int, required=True, metavar="N")
 
     serve = add("serve", parents=[common], help="serve ACP over WebSocket")
     serve.add_argument("--root", required=True, metavar="DIR", help="every workspace must lie under it")

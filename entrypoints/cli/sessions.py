@@ -1,10 +1,12 @@
-"""`mdagent sessions`: list, show, export, import and delete."""
+"""`mdagent sessions`: list, show, export, import, delete and prune."""
 
 import argparse
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from mdagent.entrypoints.cli.text import harmless, one_line, tell
 from mdagent.entrypoints.container import Container
 from mdagent.entrypoints.service import SessionService
 from mdagent.ports import events
-from mdagent.ports.errors import UsageError
+from mdagent.ports.errors import SessionBusyError, UsageError
 from mdagent.ports.log import Allowed
 from mdagent.ports.messages import Text
 from mdagent.ports.model import TextDelta
@@ -40,6 +42,8 @@ async def main(arguments: argparse.Namespace, container: Container) -> int:
             case "delete":
                 for found in [await service.info(session_id) for session_id in arguments.ids]:
                     await service.delete(found.id)
+            case "prune":
+                await _prune(service, arguments.cwd, arguments.days)
             case _:
                 await _list(service, arguments.cwd, arguments.limit)
     finally:
@@ -55,6 +59,19 @@ async def _list(service: SessionService, cwd: str | None, limit: int) -> None:
         print(harmless(f"{one.id}  {datetime.fromtimestamp(one.updated):%Y-%m-%d %H:%M}  {one.cwd}  {one.title}"))
     if not found:
         print("No sessions.", file=sys.stderr)
+
+
+async def _prune(service: SessionService, cwd: str | None, days: int) -> None:
+    if not 0 < days < 100_000:
+        raise UsageError("--days must be from 1 to 99,999.")
+    before, count = (time.time() - days * 86_400, ""), 0
+    while page := await service.store.sessions(cwd=cwd and os.path.abspath(cwd), before=before):
+        before = page[-1].updated, page[-1].id
+        for one in page:
+            with suppress(SessionBusyError):  # it is in use after all
+                await service.delete(one.id)
+                count += 1
+    print(f"Deleted {count} session{'s' * (count != 1)}.")
 
 
 def _show(transcript: Transcript) -> None:

@@ -98,11 +98,7 @@ class _Relay:
             self.cancelled.set()
 
     async def take(self) -> StreamEvent | None:
-        try:
-            return None if self.ended and self._events.empty() else await self._events.get()
-        except asyncio.CancelledError:  # the reader has left, though its traceback may keep the loop alive
-            self.cancel()
-            raise
+        return None if self.ended and self._events.empty() else await self._events.get()
 
     async def _run(self, prompt: str, earlier: asyncio.Task[None] | None) -> None:
         end = TurnEnd(self._session_id, "cancelled")

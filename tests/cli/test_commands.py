@@ -1,6 +1,8 @@
 """`sessions`, `init`, `check` and `doctor`."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 from support.model_server import KEY, Say, call
 from support.terminal import Terminal
@@ -63,3 +65,15 @@ def test_doctor_says_what_is_in_force_and_shows_no_key(user):
     (user.state / "memory.db").write_text("not a database")
     done = user.mdagent("doctor")
     assert (done.returncode, "damaged" in done.stdout) == (1, True)
+
+
+def test_prune_deletes_only_sessions_older_than_it_is_told(user):
+    for prompt in ("ancient", "fresh"):
+        assert user.mdagent("run", "--model", MODEL, prompt).returncode == 0
+    with closing(sqlite3.connect(user.state / "memory.db")) as database, database:
+        database.execute(
+            "update mdagent_session set updated = updated - 31 * 86400 where cast(title as text) = 'ancient'"
+        )
+    assert user.mdagent("sessions", "prune", "--days", "32").stdout == "Deleted 0 sessions.\n"
+    assert user.mdagent("sessions", "prune", "--days", "30").stdout == "Deleted 1 session.\n"
+    assert [line.split()[-1] for line in user.mdagent("sessions").stdout.splitlines()] == ["fresh"]

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 import mdagent
 from mdagent import Limits, MdagentError, ScriptedModel, build_agent, define_agent
+from mdagent.ports.messages import Text
+from mdagent.ports.model import Completion
 from support.hosting import of
 from support.model_server import Say, call
 from support.user import MODEL
@@ -221,3 +223,13 @@ print(*(path for path in touched if ".py" not in path.rpartition("/")[2] and "si
 def test_every_public_name_loads():
     assert all(getattr(mdagent, name) for name in mdagent.__all__)
     assert not hasattr(mdagent, "build_agnet")
+
+
+async def test_a_model_that_does_not_stream_still_gives_its_text():
+    class Whole:
+        id = "own/whole"
+
+        async def stream(self, request):
+            yield Completion((Text("All at once."),))
+
+    assert (await build_agent(handle(), resolve_model=lambda ref: Whole()).agent.generate("hi")).text == "All at once."

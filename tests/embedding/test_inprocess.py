@@ -107,3 +107,19 @@ async def test_an_unknown_model_or_agent_stops_the_start(host):
     host.agent("aide")
     with pytest.raises(MdagentError, match="Did you mean 'aide'"):
         await ask(host, agent="aid")
+
+
+async def test_a_setting_alone_does_not_change_a_providers_wire(host):
+    await ask(host, config={"providers": {"openai": {"stall_seconds": 60}}})
+    assert host.server.last.wire == "openai"
+
+
+async def test_a_change_that_is_refused_changes_nothing(host):
+    runtime = inprocess_runtime()
+    async with await runtime.start(host.project, model=MODEL, mode="plan") as session:
+        async with runtime.container.store().claim(session.session_id):
+            with pytest.raises(MdagentError) as refused:
+                await session.configure(mode="build")
+        host.server.script[:] = [call("write_file", path="a", content="a")]
+        await turn(session)
+    assert refused.value.code == "session_busy" and not (host.project / "a").exists()
