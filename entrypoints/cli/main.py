@@ -143,6 +143,6 @@ def _dispatch(arguments: argparse.Namespace) -> int:
     gc.disable()  # start-up makes little garbage, and much to walk through
     from mdagent.entrypoints.cli import startup
 
-    startup.tune()
+    env = startup.tune()
     command = import_module(f"mdagent.entrypoints.cli.{arguments.command or 'chat'}")
-    return startup.run(command.main, arguments)
+    return startup.run(command.main, arguments, env)

@@ -21,27 +21,30 @@ if TYPE_CHECKING:
 Command: TypeAlias = Callable[[argparse.Namespace, "Container"], Coroutine[Any, Any, int]]
 
 
-def tune() -> None:
-    """What is right only in a process of our own."""
+def tune() -> dict[str, str]:
+    """What is right only in a process of our own. Gives the variables as the user set them."""
     from pydantic import BaseModel
 
+    env = dict(os.environ)
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # looking for them is slow, and they would see every prompt
     BaseModel.model_config["defer_build"] = True  # the SDKs define hundreds of models, and we use a few
     defer("openai.types")  # we send and read plain JSON
     load_without("dependency_injector.wiring", "starlette")
+    return env
 
 
-def run(command: Command, arguments: argparse.Namespace) -> int:
+def run(command: Command, arguments: argparse.Namespace, env: dict[str, str]) -> int:
     from mdagent.adapters.traces import flush_traces
     from mdagent.entrypoints.container import Container, database_path
     from mdagent.entrypoints.settings import personal_settings
 
     try:
-        settings = personal_settings(os.environ, arguments.config)
+        settings = personal_settings(env, arguments.config)
         if database_path(settings) and not settings.config.tools:  # a tool of the user's may use peewee too
             load_without("peewee", "psycopg")
         container = Container(settings=settings)
         gc.freeze()
-        gc.set_threshold(50_000)
+        gc.set_threshold(100_000)  # the first collection then comes after the SDK has loaded, and not during it
         gc.enable()
         # Not asyncio.run, which would wait for every thread.
         return asyncio.new_event_loop().run_until_complete(command(arguments, container))

@@ -72,7 +72,7 @@ def test_prune_deletes_only_sessions_older_than_it_is_told(user):
         assert user.mdagent("run", "--model", MODEL, prompt).returncode == 0
     with closing(sqlite3.connect(user.state / "memory.db")) as database, database:
         database.execute(
-            "update mdagent_session set updated = updated - 31 * 86400 where cast(title as text) = 'ancient'"
+            "update mdagent_sessions set updated = updated - 31 * 86400 where cast(title as text) = 'ancient'"
         )
     assert user.mdagent("sessions", "prune", "--days", "32").stdout == "Deleted 0 sessions.\n"
     assert user.mdagent("sessions", "prune", "--days", "30").stdout == "Deleted 1 session.\n"

@@ -174,8 +174,8 @@ async def test_a_url_in_the_env_never_gets_the_key_of_the_process(start, host):
 
 async def test_close_in_a_turn_leaves_no_task_process_connection_or_thread(start, host):
     def ours():
-        # The loop's own executor and the model server have threads too.
-        return {one for one in threading.enumerate() if not one.name.startswith(("asyncio_", "Thread-"))}
+        # The loop's own executor and child watcher, and the model server, have threads too.
+        return {one for one in threading.enumerate() if not one.name.startswith(("asyncio", "Thread-"))}
 
     tasks, processes, threads = asyncio.all_tasks(), children(), ours()
     host.server.script = [call("run_command", command="touch started; sleep 60")]

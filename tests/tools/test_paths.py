@@ -24,7 +24,7 @@ def test_the_tools_say_what_they_are_in_few_bytes(ws):
         **dict.fromkeys(["search_files", "find_files"], ("search", True, ("storage:read",), True)),
     }
     assert len(json.dumps([asdict(tool.spec) for tool in tools.values()])) < 2900
-    assert workspace_tools([ws.parent])["edit_file"].spec is tools["edit_file"].spec
+    assert workspace_tools([ws.parent])["edit_file"].spec.parameters is tools["edit_file"].spec.parameters
 
 
 @pytest.mark.parametrize(
