@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -212,7 +213,11 @@ def test_a_loop_of_links_does_not_hide_a_way_out(ws):
     folder = ws.agent("kid", "skills: [./loop/../link.md]").parent
     (folder / "loop").symlink_to("loop")
     (folder / "link.md").symlink_to(secret)
-    assert [one.field for one in unsupported(ws.load().handle)] == ["skills"]
+    if sys.version_info >= (3, 13):  # whose realpath goes on past a loop
+        with pytest.raises(ManifestError, match="leads outside"):
+            ws.load()
+    else:
+        assert [one.field for one in unsupported(ws.load().handle)] == ["skills"]
 
 
 def test_a_name_does_not_follow_a_link_out(ws):
@@ -234,17 +239,19 @@ def test_instructions_never_come_through_a_link_to_something_private(ws, target)
     ws.agent("kid")
     for link in ("AGENTS.md", ".agents/AGENTS.md"):
         (ws.root / link).symlink_to(secret)
-    assert project_instructions(FILES, ws.root) == ""
+    assert project_instructions(FILES, ws.root, problems := []) == ""
+    assert len(problems) == 1 and "AGENTS.md is left out" in problems[0]
     with pytest.raises(ManifestError, match=r"AGENTS\.md"):
         ws.load()
 
 
 def test_project_instructions_are_bounded(ws):
-    assert project_instructions(FILES, ws.root) == ""
+    assert project_instructions(FILES, ws.root, problems := []) == ""
+    assert problems == []
     (ws.root / "AGENTS.md").symlink_to(ws.write("RULES.md", "\ufeffUse tabs.\r\n"))
-    assert project_instructions(FILES, ws.root) == "Use tabs."
+    assert project_instructions(FILES, ws.root, []) == "Use tabs."
     ws.write("RULES.md", "x" * 100_000)
-    assert project_instructions(FILES, ws.root).startswith("x" * 65536 + "\n\n[Cut at 64 KB")
+    assert project_instructions(FILES, ws.root, []).startswith("x" * 65536 + "\n\n[Cut at 64 KB")
 
 
 def test_one_broken_skill_leaves_the_others(ws):
