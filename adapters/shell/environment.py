@@ -32,9 +32,9 @@ _ORDINARY = (
     r"|me|this|here|goes|not|needed|set|secret|key|token|password|postgres|mysql|redis|minio|admin|root|user|123"
     r"|[-_. ]){1,12})"
 )
-_RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{24}"
+_RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}"
 _ASSIGNMENT = r"""(?m)^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*))"""
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
+_ENV_FILE = r"(?!(.*\.)?(example|sample|template|dist)(\.env)?$)(\.env.*|.*\.env|\.dev\.vars)"
 _UNATTENDED = {
     "PAGER": "cat", "GIT_PAGER": "cat", "MANPAGER": "cat", "TERM": "dumb", "NO_COLOR": "1",
     "EDITOR": "false", "VISUAL": "false", "GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true",
@@ -138,5 +138,6 @@ def _is_secret(name: str) -> bool:
 
 
 def _env_files(root: str, most_folders: int) -> Iterator[str]:
+    is_env_file = re.compile(_ENV_FILE).fullmatch
     for _, entries in islice(folders(root), most_folders):
-        yield from (one.path for one in entries if one.name.startswith(".env") and not one.name.endswith(_TEMPLATES))
+        yield from (one.path for one in entries if is_env_file(one.name))

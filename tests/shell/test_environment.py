@@ -48,3 +48,9 @@ def test_env_files_are_read_as_they_change(tmp_path):
     assert known() == first | {"pw-5d2c8e61f4"}
     (tmp_path / ".env").write_text('DB_PASSWORD="another-99"')
     assert known() == first | {"pw-5d2c8e61f4", "another-99"}
+
+
+@pytest.mark.parametrize("name", [".env", ".envrc", "prod.env", ".dev.vars"])
+def test_a_random_value_in_any_env_file_is_masked_whatever_its_name(tmp_path, name):
+    (tmp_path / name).write_text("MAPS=pk_9f3a1c77e0b24d58\nBUCKET=shop-assets-2024-prod\n")
+    assert KnownSecrets({}, (), [tmp_path])() == {"pk_9f3a1c77e0b24d58"}
