@@ -1,6 +1,7 @@
 """Slash commands. Any other text that starts with a slash, such as a path, is a prompt."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from mdagent.domain.compaction import compact_all
 from mdagent.domain.conversation import Conversation, Work
@@ -8,6 +9,7 @@ from mdagent.domain.manifest.handle import Skill
 from mdagent.domain.opening import Said, checked
 from mdagent.domain.run import Run
 from mdagent.domain.turn import Turn
+from mdagent.ports.errors import UsageError
 from mdagent.ports.events import UsageUpdated
 from mdagent.ports.log import Ending, Result, Started, Undone
 from mdagent.ports.messages import Text, well_formed
@@ -25,7 +27,12 @@ def submit(conversation: Conversation, prompt: str | Sequence[Said], *, interact
     first = said[0].text.strip() if isinstance(said[0], Text) else ""
     name = first[1:200].split()[0] if first.startswith("/") and first[1:2].strip() else ""
     if name in _COMMANDS:
-        return conversation.start(_COMMANDS[name][1])
+        work, words = _COMMANDS[name][1], first[1 + len(name) :].strip()
+        if name == "compact":
+            work = partial(_compact, focus=well_formed(words))
+        elif words:  # "/undo only the rename" must not undo the whole turn
+            raise UsageError(f"/{name} takes nothing after it. Send it alone, or ask without the slash.")
+        return conversation.start(work)
     if skill := _skills(conversation).get(name):
         said.append(Text(f"Follow the skill '{skill.name}':\n\n{skill.body}"))
     return conversation.send(said, interactive=interactive)
@@ -48,8 +55,8 @@ def _answer(run: Run, text: str) -> Ending:
     return "completed"
 
 
-async def _compact(run: Run) -> Ending:
-    if not await compact_all(run):
+async def _compact(run: Run, focus: str = "") -> Ending:
+    if not await compact_all(run, focus):
         return _answer(run, "There is nothing to compact.")
     return _answer(run, f"Compacted to about {run.journal.transcript.used:,} tokens.")
 

@@ -43,6 +43,7 @@ class _Plan(NamedTuple):
     cut: Summary  # with the text of the last summary, if there is one
     window: float
     summary_room: float
+    focus: str = ""  # what the user wants the summary to keep
 
 
 async def make_room(run: Run) -> None:
@@ -84,12 +85,12 @@ async def recover(run: Run, error: ContextOverflowError, overflows: int) -> None
     raise ContextOverflowError(f"{error} {advice}") from error
 
 
-async def compact_all(run: Run) -> bool:
+async def compact_all(run: Run, focus: str) -> bool:
     transcript = run.journal.transcript
     if not any(isinstance(entry, Prompt | Reply) for _, entry in transcript.since(run.horizon.start)):
         return False
     window = await run.window() or _ASSUMED_WINDOW
-    await _compact(run, _Plan(Summary("", transcript.length), window, SUMMARY * window), on_demand=True)
+    await _compact(run, _Plan(Summary("", transcript.length), window, SUMMARY * window, focus), on_demand=True)
     return True
 
 
@@ -149,7 +150,7 @@ async def _compact(run: Run, plan: _Plan, *, on_demand: bool = False) -> None:
 
 async def _summarise(run: Run, plan: _Plan) -> str:
     for share in SUMMARISER_INPUTS:
-        request = partial(_summary_request, run, plan.cut.kept_from, share * plan.window)
+        request = partial(_summary_request, run, plan, share * plan.window)
         try:
             completion = await ModelCall(run, request, shown=False).complete()
             break
@@ -163,15 +164,15 @@ async def _summarise(run: Run, plan: _Plan) -> str:
     return text
 
 
-def _summary_request(run: Run, until: int, size: float, model: str) -> History:
+def _summary_request(run: Run, plan: _Plan, size: float, model: str) -> History:
     """The start of the last request, which the provider has cached; or an outline, if that is larger than `size`."""
     transcript = run.journal.transcript
-    history, tools = derive(transcript, run.horizon, model, until), transcript.prefix.tools
+    history, tools = derive(transcript, run.horizon, model, plan.cut.kept_from), transcript.prefix.tools
     if tokens.of_history(history, tools) > size:
         room = max(size - tokens.of_history(history._replace(messages=[]), tools), _SHORTEST_SUMMARY)
         outline = tokens.fitted(_outline(history.messages), FULL * room)
         history = history._replace(messages=[UserMessage((Text(outline),))])
-    say(history.messages, Text(_ASK))
+    say(history.messages, Text(f"{_ASK}\n\nThe user adds: {plan.focus}" if plan.focus else _ASK))
     return history
 
 

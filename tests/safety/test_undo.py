@@ -1,3 +1,6 @@
+import pytest
+
+from mdagent.ports.errors import UsageError
 from support.model_server import call
 
 
@@ -58,3 +61,11 @@ async def test_undo_reaches_past_a_compaction(agent, user):
     await agent.say("/compact")
     await agent.say("/undo")
     assert path.read_text() == "1\n"
+
+
+async def test_a_request_to_undo_part_of_a_turn_undoes_nothing(agent, user):
+    path = user.write("a", "1\n")
+    await agent.does(edit("a", "1", "2"))
+    with pytest.raises(UsageError, match="takes nothing after it"):
+        await agent.say("/undo only the rename")
+    assert path.read_text() == "2\n"

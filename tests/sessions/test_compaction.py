@@ -221,3 +221,10 @@ async def test_gemini_through_openrouter_goes_on_with_steps_that_have_lost_their
     rig.windows["openrouter"], server.respond = 10_000, gemini
     events = await rig.say(TASK)
     assert (events.reason, events.codes) == ("completed", ["compacted", "setting_dropped"])
+
+
+async def test_words_after_compact_reach_the_summariser(rig, server):
+    server.respond = summarising()
+    await chat(rig, 2)
+    await rig.say("/compact keep the failing test's name")
+    assert server.last.user[-1].endswith("The user adds: keep the failing test's name")
