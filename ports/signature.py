@@ -63,10 +63,7 @@ def function_tool(
         raise UsageError(f"The function '{name}' cannot be a tool: {problem}. {fix}", code="bad_tool") from error
 
     async def run(arguments: Json, context: ToolContext) -> Output:
-        try:
-            values = vars(shape.model.model_validate(arguments)).values()
-        except ValidationError as error:
-            raise ToolError(f"Bad arguments. {describe_errors(error)}") from None
+        values = vars(_validated(shape.model, arguments)).values()
         given = dict(zip((one.name for one in shape.parameters), values, strict=True))
         if shape.context_name:
             given[shape.context_name] = context
@@ -122,6 +119,17 @@ def model_of(
             kind, default = Annotated[kind, default], PydanticUndefined
         fields[f"field{index}"] = kind, Field(default, alias=one.name, **described)
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def _validated(model: type[BaseModel], arguments: Json) -> BaseModel:
+    try:
+        return model.model_validate(arguments)
+    except ValidationError as error:
+        # Models write null for an optional argument that they mean to leave out.
+        nulls = {one["loc"][0] for one in error.errors() if one["loc"] and arguments.get(str(one["loc"][0]), 0) is None}
+        if not nulls:
+            raise ToolError(f"Bad arguments. {describe_errors(error)}") from None
+    return _validated(model, {name: value for name, value in arguments.items() if name not in nulls})
 
 
 def _without_partial(function: Callable[..., object]) -> Any:

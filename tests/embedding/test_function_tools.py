@@ -175,3 +175,12 @@ async def test_a_method_is_read_once_and_each_instance_keeps_its_state(mocker):
     build = mocker.spy(signature, "create_model")
     assert [await run(Doubler(by).method, n=1) for by in (3, 4)] == ["3", "4"]
     build.assert_not_called()
+
+
+async def test_null_stands_for_the_default_unless_the_type_takes_it():
+    def page(query: str, size: int = 5, after: int | None = 1):
+        return [size, after]
+
+    assert await run(page, query="q", size=None, after=None) == "[5,null]"
+    with pytest.raises(ToolError, match="query: Field required"):
+        await run(page, query=None)
