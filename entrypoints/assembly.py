@@ -76,9 +76,9 @@ def find_agent(
     return LoadedAgent(handle.model_copy(update={"tools": (*handle.tools, *refs), "skills": skills}), body), problems
 
 
-def briefing(files: Files, cwd: str, directories: Iterable[str]) -> str:
+def briefing(files: Files, cwd: str, directories: Iterable[str], problems: list[str]) -> str:
     place = "\n".join([f"Workspace: {cwd}", *(f"Also in the workspace: {folder}" for folder in directories)])
-    rules = project_instructions(files, Path(cwd))
+    rules = project_instructions(files, Path(cwd), problems)
     return f"{place}\n\nThe project's AGENTS.md:\n\n{rules}" if rules else place
 
 

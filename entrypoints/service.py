@@ -132,7 +132,7 @@ class SessionService:
                 _embedder(handle, models, problems),
                 workbench.restore,
                 self._observers,
-                briefing(self._files, cwd, directories),
+                briefing(self._files, cwd, directories, problems),
                 checked_rules([*config.allow, *options.allow]),
                 options.barred,
             )

@@ -13,11 +13,9 @@ from mdagent.domain.manifest.merge import join, merge_agents, merge_personas
 from mdagent.domain.manifest.persona import Persona
 from mdagent.domain.manifest.shelf import NotFound, Refused, Shelf, collection_of, spellings
 from mdagent.domain.manifest.values import MissingRef, is_path
-from mdagent.domain.manifest.workspace import is_prose, project_instructions, read_skill, workspace_skills
+from mdagent.domain.manifest.workspace import is_prose, read_skill
 from mdagent.ports.errors import ManifestError, UsageError
 from mdagent.ports.files import Files
-
-__all__ = ["MAX_DELEGATION", "LoadedAgent", "load_agent", "project_instructions", "workspace_skills"]
 
 MAX_ANCESTORS = 5
 MAX_DELEGATION = 3

@@ -33,12 +33,20 @@ def workspace_skills(files: Files, workspace: PurePath) -> tuple[tuple[Skill, ..
     return tuple(skills.values()), problems
 
 
-def project_instructions(files: Files, workspace: PurePath) -> str:
-    path = inside(files, workspace / "AGENTS.md", [files.real(workspace)])
-    try:
-        return _excerpt(files, path).strip() if path and is_prose(path) else ""
-    except OSError:
+def project_instructions(files: Files, workspace: PurePath, problems: list[str]) -> str:
+    """Adds to `problems` why a file that is there was left out."""
+    named = workspace / "AGENTS.md"
+    if not files.is_file(named):
         return ""
+    path = inside(files, named, [files.real(workspace)])
+    why = "it links outside the workspace, or to a file that is not Markdown. Copy its text into it"
+    try:
+        if path and is_prose(path):
+            return _excerpt(files, path).strip()
+    except OSError as error:
+        why = f"it cannot be read ({error.strerror})"
+    problems.append(printable(f"{named} is left out: {why}."))
+    return ""
 
 
 def is_prose(path: PurePath) -> bool:

@@ -9,9 +9,10 @@ from mdagent.adapters.files import LocalFiles
 from mdagent.domain.manifest.compose import compose_instructions
 from mdagent.domain.manifest.define import agent_from_manifest, parse_agent_manifest
 from mdagent.domain.manifest.handle import AgentHandle, LoadedAgent
-from mdagent.domain.manifest.loader import load_agent, project_instructions, workspace_skills
+from mdagent.domain.manifest.loader import load_agent
 from mdagent.domain.manifest.policy import permits
 from mdagent.domain.manifest.support import ensure_startable, unsupported
+from mdagent.domain.manifest.workspace import project_instructions, workspace_skills
 from mdagent.ports.errors import ManifestError, ToolError
 
 PROJECT = Path(__file__).parents[2]
