@@ -1,8 +1,10 @@
 """An ACP request's parameters as our own values."""
 
+import base64
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -85,6 +87,9 @@ def _parts(block: Any) -> list[Said]:
                 return [attachment(name, resource.text)]
             if (resource.mime_type or "").startswith("image/"):
                 return [Text(name), Image(resource.mime_type or "", resource.blob)]
+            with suppress(ValueError):
+                if "\0" not in (text := base64.b64decode(resource.blob).decode()):
+                    return [attachment(name, text)]
             raise UsageError(f"{name} is neither text nor an image, so it cannot be attached. Give its path instead.")
     raise UsageError(f"A prompt cannot hold {block.type}.")
 

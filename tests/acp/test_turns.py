@@ -193,3 +193,14 @@ async def test_attachments_and_images_arrive_whole(editor, model):
 async def test_an_image_that_no_provider_takes_is_left_out_by_name(editor, model, data):
     assert await editor.prompt(await editor.new(), "See", image(data, "image/png")) == "end_turn"
     assert "An image was left out" in editor.text and not model.last.of("image")
+
+
+async def test_a_blob_is_attached_if_it_is_text(editor, model):
+    def blob(content):
+        return {"type": "resource", "resource": {"uri": "file:///a", "blob": base64.b64encode(content).decode()}}
+
+    session = await editor.new()
+    await editor.prompt(session, blob("café".encode()))
+    assert "@/a\n<attachment>\ncafé\n</attachment>" in model.last.text
+    for content in (b"%PDF\xff", b"a\0b"):
+        await refused(editor.prompt(session, blob(content)))
