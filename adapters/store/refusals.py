@@ -13,7 +13,8 @@ def claim_lost(session_id: str) -> StoreError:
 
 def out_of_step(session_id: str, position: int) -> StoreError:
     return StoreError(
-        f"Session {session_id!r} is not {position} entries long, so nothing was written. Load the session again."
+        f"Session {session_id!r} was deleted or changed elsewhere (it is not {position} entries long), so nothing was "
+        "written. Load it again, or start a new one."
     )
 
 
