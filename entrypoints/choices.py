@@ -5,11 +5,11 @@ The variable and the config that name a model speak only for the built-in agent,
 
 from mdagent.domain.manifest.handle import AgentHandle
 from mdagent.domain.permissions import starting_mode
-from mdagent.entrypoints.assembly import ModelSource, usable_model
+from mdagent.entrypoints.assembly import ModelSource, Unusable, usable_model
 from mdagent.entrypoints.home import existing_folder
 from mdagent.entrypoints.session import Options
 from mdagent.entrypoints.settings import Settings, mode_from
-from mdagent.ports.errors import ManifestError, UsageError
+from mdagent.ports.errors import ManifestError, MissingKeyError, UsageError
 from mdagent.ports.log import Mode, Setup
 from mdagent.ports.model import Effort, Model
 
@@ -39,7 +39,11 @@ def model(
     if not handle.source and settings.config.model:
         return _configured(settings, models, settings.config.model, "model")
     if not handle.source:
-        return usable_model(models, models.default(), scripts=False)
+        default = usable_model(models, models.default(), scripts=False)
+        if isinstance(default, Unusable):
+            others = "Or set ANTHROPIC_API_KEY, OPENAI_API_KEY or MISTRAL_API_KEY, or choose another model."
+            return default._replace(error=MissingKeyError(f"{default.error} {others}"))
+        return default
     try:
         return usable_model(models, handle.model.id, scripts=False)
     except UsageError as error:

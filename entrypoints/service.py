@@ -103,6 +103,7 @@ class SessionService:
         """What a session would be made of, with no key and nothing stored."""
         cwd, _ = choices.folders(options, None)
         agent, problems = self._find(choices.agent(self.settings, options, None), cwd, options)
+        briefing(self._files, cwd, (), problems)
         return await self._assemble(agent, Setup(cwd), options, self.models, resources, problems)
 
     async def close(self) -> None:

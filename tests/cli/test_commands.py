@@ -77,3 +77,9 @@ def test_prune_deletes_only_sessions_older_than_it_is_told(user):
     assert user.mdagent("sessions", "prune", "--days", "32").stdout == "Deleted 0 sessions.\n"
     assert user.mdagent("sessions", "prune", "--days", "30").stdout == "Deleted 1 session.\n"
     assert [line.split()[-1] for line in user.mdagent("sessions").stdout.splitlines()] == ["fresh"]
+
+
+def test_check_reports_project_instructions_that_will_not_be_read(user):
+    (user.project / "AGENTS.md").symlink_to(user.write("../elsewhere.md", "Private."))
+    done = user.mdagent("check", "--strict")
+    assert done.returncode == 2 and "AGENTS.md" in done.stdout

@@ -131,3 +131,11 @@ def test_a_signal_cancels_the_turn_and_keeps_the_session(user, number):
         terminal.process.send_signal(number)
         assert terminal.exit_code() == 130
     assert "first" in user.mdagent("sessions").stdout
+
+
+def test_with_no_key_at_all_each_one_that_would_do_is_named(user):
+    keys = [name for name in user.env if name.endswith("_API_KEY")]
+    for name in keys:
+        del user.env[name]
+    done = user.mdagent("run", "hi")
+    assert done.returncode == 2 and [name for name in keys if name not in done.stderr] == []
