@@ -46,9 +46,10 @@ async def store(stage: Stage) -> None:
         info, entries, stored = await database.info(session), await database.read(session), 1
         assert info
         for count in (100, 10_000):
-            for stored in range(stored, count):  # noqa: B020
-                async with database.claim(copy := f"{count}-{stored}") as writer:
-                    await writer.append(replace(info, id=copy), 0, entries)
+            for number in range(stored, count):
+                async with database.claim(copy := f"copy-{number}") as writer:
+                    await writer.append(replace(info, id=copy, updated=info.updated - number), 0, entries)
+            stored = count
             where = {"sessionId": session, "cwd": str(folder), "mcpServers": []}
             asks = [("session/list", {"cwd": str(folder)}), ("session/resume", where), ("session/load", where)]
             rows.append([f"{count:,}", *[await milliseconds(partial(client.ask, m, **p), 21) for m, p in asks]])

@@ -51,9 +51,8 @@ class PostgresDatabase(Database):
         this = Claim.key == key
         mine = this & (Claim.token == token)
         self._take = sql(Claim.insert(key=key, token=token, expires=expires).on_conflict(action="nothing"))
-        delete = Claim.delete()  # type: ignore[misc]  # peewee's stubs take it for an instance's
-        self._evict = sql(delete.where(mine | (this & (Claim.expires < now))))
-        self._give_up = sql(delete.where(mine))
+        self._evict = sql(Claim.delete().where(mine | (this & (Claim.expires < now))))
+        self._give_up = sql(Claim.delete().where(mine))
         self._renew = sql(Claim.update(expires=expires).where(Claim.token == peewee.fn.ANY(self._sql.given("tokens"))))
         # This lock holds off an eviction, but not a renewal.
         self._fence = f"{sql(Claim.select(Claim.key).where(mine))} FOR KEY SHARE"

@@ -75,7 +75,8 @@ class Statements:
         return SQL(self._style.format(name))
 
     def sql(self, query: Any) -> str:
-        return str(self._database.get_sql_context().sql(query).query()[0])
+        context: Any = self._database.get_sql_context()
+        return str(context.sql(query).query()[0])
 
     def _given(self, *columns: Field) -> dict[Field, Any]:
         return {column: self.given(column.name) for column in columns}

@@ -135,7 +135,7 @@ def test_a_signal_cancels_the_turn_and_keeps_the_session(user, number):
 
 def test_with_no_key_at_all_each_one_that_would_do_is_named(user):
     keys = [name for name in user.env if name.endswith("_API_KEY")]
-    for name in keys:
+    for name in (*keys, "MDAGENT_MODEL"):
         del user.env[name]
     done = user.mdagent("run", "hi")
     assert done.returncode == 2 and [name for name in keys if name not in done.stderr] == []
