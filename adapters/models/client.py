@@ -1,6 +1,7 @@
 """Calls one provider over one wire: sends a request, follows the stream, and gives every failure a type."""
 
 import asyncio
+import gc
 import ssl
 import threading
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
@@ -67,7 +68,7 @@ class Client:
 
     def load(self) -> Send:
         """Import and build the SDK's client. Blocks."""
-        with _loading:
+        with _loading, _collector_paused():
             if self._send is None:
                 from mdagent.adapters.models.connections import Connections
 
@@ -215,6 +216,18 @@ class Client:
         # Local servers are given keys such as "x" or "ollama", which are no secret and occur in ordinary words.
         what = what.replace(key, "[key]") if len(key) >= 8 else what
         return well_formed(f"{self._endpoint.name} {what}"[:LONGEST_MESSAGE])
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """An SDK's import makes no garbage, but so many objects that the collector would walk the whole heap again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 async def _end(task: "asyncio.Task[None]") -> None:

@@ -3,6 +3,8 @@
 No library's code or state is changed. But this does change how imports work, so it is only for our own process.
 """
 
+import linecache
+import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -40,6 +42,24 @@ def load_without(module: str, optional: str) -> None:
         finally:
             if sys.modules[optional] is None:
                 del sys.modules[optional]
+
+    sys.meta_path.insert(0, _Finder(module, execute))
+
+
+def load_without_field_docs(module: str) -> None:
+    """pydantic parses the source of each model there for its fields' docstrings, which only a JSON Schema would show.
+
+    While the module loads, its source reads as an outline of empty classes. The code that runs is the real one.
+    """
+
+    def execute(loading: ModuleType, run: Callable[[], None]) -> None:
+        path = str(loading.__file__)
+        classes = (re.match(r"class \w+", line) for line in linecache.getlines(path))
+        linecache.cache[path] = 0, None, [f"{found[0]}: pass\n" if found else "pass\n" for found in classes], path
+        try:
+            run()
+        finally:
+            linecache.cache.pop(path, None)
 
     sys.meta_path.insert(0, _Finder(module, execute))
 

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from mdagent.entrypoints.cli.imports import defer, load_without
+from mdagent.entrypoints.cli.imports import defer, load_without, load_without_field_docs
 from mdagent.entrypoints.cli.text import tell
 from mdagent.ports.errors import MdagentError, UnknownSessionError, UsageError
 
@@ -30,6 +30,7 @@ def tune() -> dict[str, str]:
     BaseModel.model_config["defer_build"] = True  # the SDKs define hundreds of models, and we use a few
     defer("openai.types")  # we send and read plain JSON
     load_without("dependency_injector.wiring", "starlette")
+    load_without_field_docs("acp.schema")
     return env
 
 
