@@ -226,6 +226,9 @@ def _collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # straight to the oldest generation, unless that would undo another's freeze
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
 
